@@ -1,0 +1,1 @@
+"""From decoded structures to padded batches."""

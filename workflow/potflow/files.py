@@ -1,0 +1,79 @@
+"""Writes that never leave a half-finished file under its real name, and digests."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from potflow.errors import PotflowError
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a place beside `path` for a file or folder, and rename it to `path` on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A fixed name, so that the next attempt clears what a killed one left.
+    partial = path.with_name(f".{path.name}.partial")
+    _remove(partial)
+    try:
+        yield partial
+        # Without this, a power cut can leave the new name on contents that were never written.
+        for written in partial.rglob("*") if partial.is_dir() else [partial]:
+            if written.is_file():
+                with written.open("rb") as stream:
+                    os.fsync(stream.fileno())
+        if partial.is_dir():
+            _remove(path)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+@contextmanager
+def locked(folder: Path, held_by: str) -> Iterator[None]:
+    """Hold `folder` for this process alone. The system frees it when the process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PotflowError(
+                f"{folder}: in use by {held_by}. Wait for it to end, or stop it."
+            ) from None
+        yield
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise PotflowError(
+            f"{path}: damaged ({error}). Delete it and run again, to make it anew."
+        ) from None
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def digest(*values: Any) -> str:
+    """A short name for some JSON-like values, which any change to them changes."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Reading: downloads, archives, file formats, labels and units."""

@@ -1,0 +1,1 @@
+"""Networks, and the potential that wraps one."""

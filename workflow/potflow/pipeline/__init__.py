@@ -1,0 +1,1 @@
+"""What joins the package to Snakemake: job keys, the file layout and the stages."""

@@ -1,0 +1,1 @@
+"""Metrics, provenance and the report."""
