@@ -5,12 +5,16 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from potflow.errors import PotflowError
+
+REMAKE = "Run again with --forceall to make it anew; training goes on from its checkpoints."
 
 
 def _remove(path: Path) -> None:
@@ -64,9 +68,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except ValueError as error:
-        raise PotflowError(
-            f"{path}: damaged ({error}). Delete it and run again, to make it anew."
-        ) from None
+        raise _damaged(path, error) from None
 
 
 def sha256_of(path: Path) -> str:
@@ -77,3 +79,23 @@ def sha256_of(path: Path) -> str:
 def digest(*values: Any) -> str:
     """A short name for some JSON-like values, which any change to them changes."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with staged(path) as partial, partial.open("wb") as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """Every array of an npz file. Reading each whole checks its CRC."""
+    with path.open("rb") as stream:
+        try:
+            return dict(np.load(stream, allow_pickle=False))
+        except MemoryError:
+            raise
+        except Exception as error:  # the zip and npy parsers raise a dozen kinds on damaged bytes
+            raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, cause: Exception) -> PotflowError:
+    return PotflowError(f"{path}: damaged ({cause}). {REMAKE}")

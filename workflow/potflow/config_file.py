@@ -1,0 +1,112 @@
+"""Reads a config, and words its faults for the person who wrote it."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from potflow.config import Config
+from potflow.errors import PotflowError
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a key given twice, where YAML would keep the last and say nothing."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return node
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_text(encoding="utf-8"), _StrictLoader)
+    except OSError as error:
+        raise PotflowError(
+            f"{path}: {error.strerror}. Give a config file; `potflow init DIR` writes one."
+        ) from None
+    except UnicodeDecodeError:
+        raise PotflowError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+        hint = " Indent with spaces, not tabs." if "'\\t'" in cause else ""
+        raise PotflowError(f"{where}: {cause}. Mend the YAML there.{hint}") from None
+    if not isinstance(content, dict):
+        raise PotflowError(f"{path}: holds no settings. A config starts with `datasets:`.")
+    return content
+
+
+def check_config(given: Mapping[str, Any], origin: str) -> Config:
+    """The config with every default filled in. `origin` names the file in errors."""
+    try:
+        return Config.model_validate(dict(given))
+    except ValidationError as error:
+        faults = [f for f in error.errors() if f["type"] != "default_factory_not_called"]
+        raise PotflowError("\n".join(f"{origin}: {_describe(f)}" for f in faults)) from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    location = [step for step in fault["loc"] if step != "[key]"]
+    where = ".".join(step for step in location if isinstance(step, str))
+    given = fault["input"]
+    match fault["type"]:
+        case "extra_forbidden" | "invalid_key":
+            cause = f"unknown key. {_suggest(location)}"
+        case "missing":
+            cause = "required, but not given."
+        case "value_error":
+            cause = f"{fault['ctx']['error']}."
+        case "model_type" | "dict_type":
+            cause = f"expected `key: value` pairs, not {given!r}."
+        case "too_short":
+            cause = "is empty. Give at least one."
+        case _:
+            cause = f"{fault['msg'].replace('Input should be', 'expected')}, not {given!r}."
+    return f"{where}: {cause}" if where else cause
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)
+
+
+def _homes(section: type[BaseModel], key: str, path: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        if name == key:
+            yield path or "the top level"
+        for inner in _sections_in(field.annotation):
+            step = f"{name}.<name>" if section is Config else name
+            yield from _homes(inner, key, f"{path}.{step}".lstrip("."))
+
+
+def _suggest(location: list[int | str]) -> str:
+    *parents, key = location
+    section: type[BaseModel] = Config
+    steps = iter(parents)
+    for step in steps:
+        if isinstance(step, str):
+            annotation = section.model_fields[step].annotation
+            section = next(_sections_in(annotation))
+            if getattr(annotation, "__origin__", None) is dict:
+                next(steps)  # the user's own name for an entry
+    known = list(section.model_fields)
+    if home := next(_homes(Config, str(key)), None):
+        return f"`{key}` belongs under {home}."
+    if nearest := difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.5):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"The keys here are: {', '.join(known)}."

@@ -1,0 +1,150 @@
+"""The cache: structures with their neighbour lists in TFRecord shards, and an index into them."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from potflow.data.catalogue import Catalogue
+from potflow.data.decode import TASK_ATOMS, read_tables
+from potflow.data.neighbours import find_pairs
+from potflow.data.records import FEATURES, encode_record, features_of, is_intact
+from potflow.data.table import Table, hash64
+from potflow.errors import PotflowError
+from potflow.files import REMAKE, read_arrays, read_json, staged, write_arrays, write_json
+from potflow.parallel import ordered_map
+from potflow.structure import Integers
+
+FORMAT = 1
+SHARD_BYTES = 256 << 20
+
+_COLUMN = {name: column for column, name in enumerate(FEATURES)}
+_ENTRY = np.dtype(
+    [
+        ("shard", "<u4"),
+        ("offset", "<u8"),
+        ("size", "<u4"),
+        ("starts", "<u4", len(FEATURES)),
+        ("sizes", "<u4", len(FEATURES)),
+        ("content", "<u8"),
+    ]
+)
+
+
+def _shard_path(folder: Path, number: int) -> Path:
+    return folder / f"shard-{number:05d}.tfrecord"
+
+
+def build_cache(
+    structures: Path, cutoff: float, folder: Path, threads: int = 1, shard_bytes: int = SHARD_BYTES
+) -> dict[str, Any]:
+    """Write `folder` from decoded `structures`, and return its description."""
+    pieces = chain.from_iterable(table.pieces(TASK_ATOMS) for table in read_tables(structures))
+    with staged(folder) as partial_folder:
+        partial_folder.mkdir()
+        entries, shard, offset = [], 0, 0
+        for data, entry in ordered_map(partial(_encode, cutoff=cutoff), pieces, threads):
+            if offset and offset + len(data) > shard_bytes:
+                shard, offset = shard + 1, 0
+            with _shard_path(partial_folder, shard).open("ab") as stream:
+                stream.write(data)
+            entry["shard"] = shard
+            entry["offset"] += offset
+            entries.append(entry)
+            offset += len(data)
+        index = np.concatenate(entries)
+        write_arrays(partial_folder / "index.npz", {"records": index})
+        Catalogue.load(structures).save(partial_folder)
+        description = {
+            "format": FORMAT,
+            "cutoff": cutoff,
+            "shards": shard + 1,
+            "bytes": int(index["size"].sum()),
+            "pairs": int(_pair_counts(index).sum()),
+        }
+        write_json(partial_folder / "cache.json", description)
+    return description
+
+
+def _encode(table: Table, cutoff: float) -> tuple[bytes, NDArray[Any]]:
+    records, entries, offset = [], [], 0
+    for structure in table:
+        values = features_of(structure, find_pairs(structure, cutoff))
+        record, starts = encode_record(values)
+        # Without the id, so that renaming a file loses no checkpoint.
+        content = hash64(b"".join(values[: _COLUMN["id"]]))
+        records.append(record)
+        entries.append((0, offset, len(record), starts, list(map(len, values)), content))
+        offset += len(record)
+    return b"".join(records), np.array(entries, dtype=_ENTRY)
+
+
+def _pair_counts(index: NDArray[Any]) -> Integers:
+    return index["sizes"][:, _COLUMN["pairs"]].astype(np.int64) // 8
+
+
+class Records:
+    """Some records that were read, which give each feature as one flat array."""
+
+    def __init__(self, records: list[bytes], index: NDArray[Any]) -> None:
+        self._records, self._index = records, index
+
+    def has(self, feature: str) -> NDArray[np.bool_]:
+        return self._index["sizes"][:, _COLUMN[feature]] > 0
+
+    def __getitem__(self, feature: str) -> NDArray[Any]:
+        starts = self._index["starts"][:, _COLUMN[feature]]
+        stops = starts + self._index["sizes"][:, _COLUMN[feature]]
+        spans = zip(self._records, starts.tolist(), stops.tolist(), strict=True)
+        return np.frombuffer(b"".join([record[a:b] for record, a, b in spans]), FEATURES[feature])
+
+
+class Cache:
+    """Reads any records in any order. `pairs` counts each pair of a structure once."""
+
+    def __init__(self, folder: Path) -> None:
+        description = read_json(folder / "cache.json")
+        if description["format"] != FORMAT:
+            raise PotflowError(f"{folder}: another version of potflow wrote this cache. {REMAKE}")
+        self.folder = folder
+        self.cutoff: float = description["cutoff"]
+        self.catalogue = Catalogue.load(folder)
+        self._index = read_arrays(folder / "index.npz")["records"]
+        self.atoms = self.catalogue.atoms
+        self.pairs = _pair_counts(self._index)
+        # Plain reads, not a memory map, whose pages would count against the job's memory.
+        self._shards: list[int] = []
+        weakref.finalize(self, _close, self._shards)
+        for number in range(description["shards"]):
+            try:
+                self._shards.append(os.open(_shard_path(folder, number), os.O_RDONLY))
+            except FileNotFoundError as error:
+                raise PotflowError(f"{error.filename}: missing. {REMAKE}") from None
+
+    def read(self, rows: Integers) -> Records:
+        index = self._index[rows]
+        return Records(list(self._checked(index)), index)
+
+    def _checked(self, index: NDArray[Any]) -> Iterator[bytes]:
+        places = (index[name].tolist() for name in ("shard", "offset", "size"))
+        for shard, offset, size in zip(*places, strict=True):
+            record = os.pread(self._shards[shard], size, offset)
+            if len(record) != size or not is_intact(record):
+                path = _shard_path(self.folder, shard)
+                raise PotflowError(f"{path}: damaged at byte {offset}. {REMAKE}")
+            yield record
+
+    def content_of(self, rows: Integers) -> int:
+        """A hash of these records in this order, whatever they are named or wherever stored."""
+        return hash64(self._index["content"][rows].tobytes())
+
+
+def _close(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -1,0 +1,178 @@
+"""Extended XYZ: `key=value` pairs on the comment line, which also names the columns.
+
+ASE's reader is not used: it cannot name the frame and line of a fault, it takes a misspelt
+number for text, and it refuses a stress of six components.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from potflow.io.formats.columns import atom_words, to_floats, to_numbers
+from potflow.io.frames import Frame
+from potflow.io.labels import Labels
+from potflow.structure import Floats, Structure
+
+_PAIR = re.compile(
+    rb"""(?P<key>"[^"]*"|[^\s="]+)
+    (?:\s*=\s*(?P<value>
+        "(?:[^"\\]|\\.)*" | '[^']*' | \{[^}]*\} | \[(?:[^\[\]]|\[[^\]]*\])*\] | \S+
+    ))?""",
+    re.VERBOSE,
+)
+_SEPARATORS = re.compile(rb"[\s\[\]{},]+")
+_PLAIN_COLUMNS = b"species:S:1:pos:R:3"
+_USUAL_NAMES = {
+    "energy": ("energy",),
+    "forces": ("forces", "force"),
+    "stress": ("stress",),
+    "virial": ("virial",),
+}
+_FLAGS = {b"t": True, b"true": True, b"1": True, b"f": False, b"false": False, b"0": False}
+_VOIGT_ROWS, _VOIGT_COLUMNS = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
+
+
+def parse(frame: Frame, labels: Labels) -> Structure:
+    info = _pairs(frame)
+    columns = _columns(frame, info)
+    species = _find(frame, columns, "species", "Z")
+    if species is None or _find(frame, columns, "pos") is None:
+        raise frame.refusal("`Properties` lacks `species` or `pos`. Declare both.")
+    if len(columns[species]) != len(frame.atoms):
+        raise frame.refusal(f"`{species}` must be one column. Mend `Properties`.")
+    cell, pbc = _box(frame, info)
+    cell *= labels.sizes["length"]
+    positions = _vectors(frame, columns, _find(frame, columns, "pos") or "pos")
+    structure = Structure(
+        id=frame.id,
+        numbers=to_numbers(frame, columns[species]),
+        positions=positions * labels.sizes["length"],
+        cell=cell,
+        pbc=pbc,
+        stress=_stress(frame, info, labels, volume=abs(float(np.linalg.det(cell)))),
+    )
+    energy = _label(frame, info, labels, "energy")
+    if energy is None:
+        raise _missing(frame, info, "energy", "no energy")
+    structure.energy = float(_values(frame, info, energy, (1,))[0]) * labels.sizes["energy"]
+    if forces := _label(frame, columns, labels, "forces"):
+        structure.forces = _vectors(frame, columns, forces) * labels.sizes["forces"]
+    if config_type := _find(frame, info, "config_type"):
+        structure.config_type = info[config_type].decode(errors="replace")
+    return structure
+
+
+def _pairs(frame: Frame) -> dict[str, bytes]:
+    info: dict[str, bytes] = {}
+    for match in _PAIR.finditer(frame.comment):
+        key = match["key"].strip(b'"').decode(errors="replace")
+        if match["value"] is not None:
+            value = match["value"].strip(b"\"'")
+            if info.setdefault(key, value) != value:
+                raise frame.refusal(f"`{key}` is given twice, with different values. Keep one.")
+    return info
+
+
+def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
+    """The words of each per-atom property, atom by atom."""
+    key = _find(frame, info, "Properties")
+    fields = (info[key] if key else _PLAIN_COLUMNS).decode(errors="replace").split(":")
+    names, widths = fields[0::3], fields[2::3]
+    if len(fields) % 3 or len(set(names)) < len(names) or not all(map(str.isdecimal, widths)):
+        raise frame.refusal(
+            f"`Properties` must be distinct name:type:count triples, as in {_PLAIN_COLUMNS.decode()}."
+        )
+    rows = atom_words(frame, sum(map(int, widths)))
+    columns, start = {}, 0
+    for name, width in zip(names, map(int, widths), strict=True):
+        columns[name] = [word for row in rows for word in row[start : start + width]]
+        start += width
+    return columns
+
+
+def _find(frame: Frame, found: Mapping[str, Any], *names: str) -> str | None:
+    """The first of `names` that the frame has, in that spelling or else in any letter case."""
+    for name in names:
+        if name in found:
+            return name
+        matches = [key for key in found if key.lower() == name.lower()]
+        if len(matches) > 1:
+            raise frame.refusal(f"{' and '.join(matches)} differ only in case. Rename one.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def _label(frame: Frame, found: Mapping[str, Any], labels: Labels, label: str) -> str | None:
+    if label not in labels.keys:
+        return _find(frame, found, *_USUAL_NAMES[label])
+    key = _find(frame, found, labels.keys[label])
+    # Forces and stress may be missing from some frames; decoding checks that one has them.
+    if key is None and label == "energy":
+        raise _missing(frame, found, label, f"no key `{labels.keys[label]}`")
+    return key
+
+
+def _missing(frame: Frame, found: Mapping[str, Any], label: str, cause: str) -> Exception:
+    keys = [key for key in found if key.lower() not in ("properties", "lattice", "pbc")]
+    if not keys:
+        return frame.refusal(f"{cause}. Add `{label}=VALUE` to the frame's second line.")
+    example = next((key for key in keys if label in key.lower()), "NAME")
+    return frame.refusal(
+        f"{cause}. Keys found: {', '.join(keys)}. "
+        f"Choose one with `keys: {{{label}: {example}}}` under the dataset."
+    )
+
+
+def _words(value: bytes) -> list[bytes]:
+    return [word for word in _SEPARATORS.split(value) if word]
+
+
+def _values(frame: Frame, info: Mapping[str, bytes], key: str, sizes: tuple[int, ...]) -> Floats:
+    words = _words(info[key])
+    if len(words) not in sizes:
+        expected = " or ".join(map(str, sizes))
+        raise frame.refusal(
+            f"`{key}` has {len(words)} values, not {expected}. "
+            "Write decimals with a point, and put quotes around a list."
+        )
+    return to_floats(frame, words, f"`{key}`")
+
+
+def _vectors(frame: Frame, columns: Mapping[str, list[bytes]], key: str) -> Floats:
+    if len(columns[key]) != 3 * len(frame.atoms):
+        raise frame.refusal(f"`{key}` must be three columns. Mend `Properties` or `keys`.")
+    return to_floats(frame, columns[key], f"`{key}`").reshape(-1, 3)
+
+
+def _box(frame: Frame, info: Mapping[str, bytes]) -> tuple[Floats, NDArray[np.bool_]]:
+    lattice = _find(frame, info, "Lattice")
+    cell = _values(frame, info, lattice, (9,)).reshape(3, 3) if lattice else np.zeros((3, 3))
+    pbc = np.full(3, cell.any())
+    if key := _find(frame, info, "pbc"):
+        flags = [_FLAGS.get(word.lower()) for word in _words(info[key])]
+        if len(flags) not in (1, 3) or None in flags:
+            raise frame.refusal('`pbc` must be three flags, as in pbc="T T F".')
+        pbc[:] = flags
+    if pbc.any() and np.linalg.matrix_rank(cell[pbc], tol=1e-6) < pbc.sum():
+        raise frame.refusal(
+            "it is periodic, but `Lattice` lacks an independent vector for each periodic "
+            "direction. Give the cell, or mend `pbc`."
+        )
+    return cell, pbc
+
+
+def _stress(frame: Frame, info: Mapping[str, bytes], labels: Labels, volume: float) -> Floats | None:
+    named = [label for label in ("stress", "virial") if label in labels.keys]
+    for label in named or ["stress", "virial"]:
+        # Without a volume there is no stress, whatever the code printed.
+        if volume > 0 and (key := _label(frame, info, labels, label)):
+            values = _values(frame, info, key, (6, 9)) * labels.sizes[label]
+            if len(values) == 9:
+                matrix = values.reshape(3, 3)
+                values = ((matrix + matrix.T) / 2)[_VOIGT_ROWS, _VOIGT_COLUMNS]
+            return values if label == "stress" else -values / volume
+    return None
