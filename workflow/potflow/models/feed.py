@@ -1,6 +1,6 @@
 """A schedule's batches as tensors, made ahead of their use by tf.data."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import tensorflow as tf
 
@@ -28,7 +28,7 @@ class Feed:
         self._batcher = Batcher(schedule.part.cache, dress)
         self._failure: Exception | None = None
 
-    def batches(self, start: int = 0) -> Iterator[Batch]:
+    def batches(self, start: int = 0) -> Generator[Batch, None, None]:
         """Batches from number `start` on. None before it is read."""
         numbers = tf.data.Dataset.range(start, len(self.schedule))
         try:

@@ -1,0 +1,28 @@
+"""All that a run has done so far, apart from its arrays."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass
+class RunState:
+    """`seconds` splits the time spent by activity. It adds up over the jobs of a resumed run."""
+
+    step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    losses_since_row: float = 0.0
+    best_step: int | None = None
+    best_loss: float | None = None
+    compiling_steps: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    resumed_from: list[int] = field(default_factory=list)
+    slurm_jobs: list[str] = field(default_factory=list)
+    hardware: list[dict[str, str | int]] = field(default_factory=list)
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[activity] = self.seconds.get(activity, 0.0) + time.perf_counter() - start
