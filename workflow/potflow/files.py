@@ -14,7 +14,7 @@ import numpy as np
 
 from potflow.errors import PotflowError
 
-REMAKE = "Run again with --forceall to make it anew; training goes on from its checkpoints."
+REMAKE = "Run again with `--forcerun decode` to make it anew; training keeps its checkpoints."
 
 
 def _remove(path: Path) -> None:

@@ -27,5 +27,7 @@ def _finder(cutoff: float) -> NeighborList:
 
 
 def find_pairs(structure: Structure, cutoff: float) -> Pairs:
-    atoms, shifts = _finder(cutoff).compute(structure.positions, structure.cell, structure.pbc, "PS")
+    atoms, shifts = _finder(cutoff).compute(
+        structure.positions, structure.cell, structure.pbc, "PS"
+    )
     return Pairs(atoms.astype(np.int32), shifts.astype(np.int32, copy=False))

@@ -18,7 +18,15 @@ from potflow.io.sources import is_clutter, is_data
 
 _BUFFER_BYTES = 1 << 20
 _MAX_NESTING = 4
-_DAMAGE = (tarfile.TarError, EOFError, OSError, RuntimeError, ValueError, lzma.LZMAError, zlib.error)
+_DAMAGE = (
+    tarfile.TarError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    lzma.LZMAError,
+    zlib.error,
+)
 
 
 class _Checked(io.RawIOBase):

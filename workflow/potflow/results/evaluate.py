@@ -73,7 +73,10 @@ def write_results(
         pd.concat(tables.values()).to_csv(partial, columns=_COLUMNS, index=False)
     # Less the dress: on the scale of total energies, any model looks perfect.
     points = {
-        f"part:{name}": t[["energy", "energy_predicted"]].sub(t["dress"], axis=0).dropna().to_numpy()
+        f"part:{name}": t[["energy", "energy_predicted"]]
+        .sub(t["dress"], axis=0)
+        .dropna()
+        .to_numpy()
         for name, t in tables.items()
     }
     write_arrays(parity, points)

@@ -121,7 +121,9 @@ class Soap(keras.optimizers.Optimizer):
             for place, own in zip(places, tf.split(basis, sizes), strict=True):
                 new[place] = own
         # The share of each old direction in each new one: variances add with these weights.
-        overlaps = [tf.square(tf.matmul(a, b, transpose_a=True)) for a, b in zip(old, new, strict=True)]
+        overlaps = [
+            tf.square(tf.matmul(a, b, transpose_a=True)) for a, b in zip(old, new, strict=True)
+        ]
         squares = [
             tf.matmul(overlaps[2 * group], square, transpose_a=True) @ overlaps[2 * group + 1]
             for group, square in enumerate(self._squares)

@@ -165,7 +165,9 @@ def _box(frame: Frame, info: Mapping[str, bytes]) -> tuple[Floats, NDArray[np.bo
     return cell, pbc
 
 
-def _stress(frame: Frame, info: Mapping[str, bytes], labels: Labels, volume: float) -> Floats | None:
+def _stress(
+    frame: Frame, info: Mapping[str, bytes], labels: Labels, volume: float
+) -> Floats | None:
     named = [label for label in ("stress", "virial") if label in labels.keys]
     for label in named or ["stress", "virial"]:
         # Without a volume there is no stress, whatever the code printed.
