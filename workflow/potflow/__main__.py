@@ -1,0 +1,3 @@
+from potflow.cli import main
+
+main(prog_name="potflow")

@@ -1,0 +1,53 @@
+"""The last lines on the terminal, which jobs on a cluster cannot write themselves."""
+
+import re
+
+from potflow.files import read_json
+from potflow.pipeline import layout
+from potflow.pipeline.layout import Job
+from potflow.pipeline.messages import say, say_warning
+from potflow.pipeline.plan import Plan
+from potflow.pipeline.receipts import is_current, warnings_of
+from potflow.pipeline.runner import FINISHED
+from potflow.units import KCAL_PER_MOL
+
+_REPORT = Job("report")
+_LAST_LINES = 5
+
+
+def say_results(plan: Plan) -> None:
+    _say_warnings(plan)
+    for job in plan.run_jobs("evaluate"):
+        if not (is_current(plan, job) and job.path(layout.METRICS).exists()):
+            continue
+        errors = [
+            f"{part} {1000 * m['energy_mae']:.1f} meV ({m['energy_mae'] / KCAL_PER_MOL:.2f} kcal/mol)"
+            for part, m in read_json(job.path(layout.METRICS)).items()
+            if "energy_mae" in m
+        ]
+        say(f"{job.values[0]}, seed {job.values[1]}: energy MAE on {', '.join(errors)}")
+    if is_current(plan, _REPORT):
+        say(f"The report is {layout.REPORT}")
+
+
+def say_failures(plan: Plan, since: float) -> None:
+    """Give the cause of each failure in a log that was written at or after the time `since`."""
+    _say_warnings(plan)
+    for job in [*plan.history_of(_REPORT), _REPORT]:
+        if not job.log.exists() or job.log.stat().st_mtime < since:
+            continue
+        text = job.log.read_text(encoding="utf-8", errors="replace")
+        if failure := re.search(r"^error: .*", text, re.MULTILINE | re.DOTALL):
+            say(failure[0].rstrip())
+        elif FINISHED not in text.splitlines():
+            ending = "".join(f"\n  {line}" for line in text.splitlines()[-_LAST_LINES:])
+            say(
+                f"error: {job}: killed, most often for lack of memory or time. Run again to go on. "
+                f"{job.log} {'ends with:' if ending else 'is empty.'}{ending}"
+            )
+
+
+def _say_warnings(plan: Plan) -> None:
+    current = [job for job in plan.history_of(_REPORT) if is_current(plan, job)]
+    for warning in plan.warnings + warnings_of(current):
+        say_warning(warning)

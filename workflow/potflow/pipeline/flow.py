@@ -1,0 +1,114 @@
+"""The plan, in the terms that Snakemake's rules ask for."""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from snakemake.io import ancient
+from snakemake.utils import available_cpu_count
+
+from potflow.bundle_files import demo_config
+from potflow.config_file import check_config, read_yaml
+from potflow.errors import PotflowError
+from potflow.files import digest
+from potflow.pipeline import closing
+from potflow.pipeline.layout import STAGES, STATE, Job
+from potflow.pipeline.messages import refusals
+from potflow.pipeline.planning import make_plan
+from potflow.pipeline.receipts import is_current
+from potflow.pipeline.sharing import clear_dead_locks, write_shared
+
+_LAUNCHER = Path(__file__).with_name("launch.py")
+_STARTED = STATE / "started"
+_THREADS_ON_A_CLUSTER = 4
+
+
+class Flow:
+    """Checks the config and its files on creation. A fault there ends the process."""
+
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self._workflow = workflow
+        with refusals():
+            files = [Path(file) for file in workflow.overwrite_configfiles or ()]
+            for file in files:
+                read_yaml(file)  # Snakemake's reader lets a repeated key pass
+            origin = " and ".join(map(os.path.relpath, files)) or "the config"
+            self.plan = make_plan(check_config(config or demo_config(), origin))
+            # A file of its own for each plan, so that a dry run cannot change a running one.
+            text = self.plan.model_dump_json()
+            self._plan_file = STATE / f"plan-{digest(text)}.json"
+            write_shared(self._plan_file, text)
+            if workflow.is_main_process:
+                clear_dead_locks()
+                write_shared(_STARTED, str(time.time()))
+                self._default_to_all_cores()
+            self._started = _STARTED.stat().st_mtime
+
+    @property
+    def targets(self) -> list[str]:
+        jobs = [Job("report"), *self.plan.run_jobs("train"), *self.plan.run_jobs("evaluate")]
+        return [str(path) for job in jobs for path in job.outputs]
+
+    def inputs(self, stage: str) -> Callable[[Any], list[str]]:
+        """The outputs of the jobs that this one needs. Only their receipts' times count.
+
+        Local sources are not listed. Their content is in the key, and their paths must not count.
+        """
+
+        def of(wildcards: Any) -> list[str]:
+            job = self._job(stage, wildcards)
+            paths = []
+            for need in self.plan.needs(job):
+                paths += [ancient(str(path)) for path in need.outputs]
+                paths.append(str(need.receipt))
+            # Snakemake sees a changed key only if it has kept its records and is told to look.
+            # A new input makes a stale job rerun in any case.
+            stale = job.receipt.exists() and not is_current(self.plan, job)
+            return [*paths, str(_STARTED) if stale else ancient(str(_STARTED))]
+
+        return of
+
+    def key(self, stage: str) -> Callable[[Any], str]:
+        return lambda wildcards: self.plan.key(self._job(stage, wildcards))
+
+    def command(self, wildcards: Any, threads: int) -> str:
+        """Snakemake records no param that takes `threads`, so these paths cause no rerun."""
+        own_environment = self._workflow.deployment_settings.deployment_method
+        python = "python" if own_environment else sys.executable
+        return shlex.join([python, "-P", str(_LAUNCHER), str(self._plan_file)])
+
+    def all_threads(self, wildcards: Any) -> int:
+        cores = self._workflow.resource_settings.cores
+        return int(cores) if cores and cores < sys.maxsize else _THREADS_ON_A_CLUSTER
+
+    def run_threads(self, wildcards: Any) -> int:
+        run = self.plan.config.runs.get(wildcards.run)
+        return (run and run.training.threads) or self.all_threads(wildcards)
+
+    def say_results(self) -> None:
+        closing.say_results(self.plan)
+
+    def say_failures(self) -> None:
+        closing.say_failures(self.plan, self._started)
+
+    def _job(self, stage: str, wildcards: Any) -> Job:
+        job = Job(stage, tuple(wildcards[name] for name in STAGES[stage].wildcards))
+        try:
+            self.plan.key(job)
+        except KeyError as unknown:
+            with refusals():
+                raise PotflowError(
+                    f"{job.outputs[0]}: the config has no {unknown}. Check the target's name."
+                ) from None
+        return job
+
+    def _default_to_all_cores(self) -> None:
+        # Not in a default profile, which would also cap the jobs that go to a cluster.
+        settings = self._workflow.resource_settings
+        if settings.cores is None and settings.nodes is None:
+            settings.cores = available_cpu_count()
+            self._workflow.register_resource("_cores", settings.cores)

@@ -1,0 +1,125 @@
+"""A checked config, with the files that it names: every job, what it needs, and its key."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from potflow import __version__
+from potflow.config import Config, Source
+from potflow.files import digest
+from potflow.io.labels import Labels
+from potflow.pipeline.layout import Job
+
+# Raise a stage's version when a fix changes what it writes. It then reruns, as do those after it.
+VERSIONS = {
+    "download": 1,
+    "decode": 1,
+    "split": 1,
+    "dress": 1,
+    "cache": 1,
+    "train": 1,
+    "evaluate": 1,
+    "report": 1,
+}
+
+# A dataset's collections: what is split, the ready-made validation set, and each test set.
+SOURCE, VALIDATION, TEST_PREFIX = "source", "validation", "test-"
+
+
+class InputFile(BaseModel):
+    """`sha256` is unknown only for a download that the config gives none for."""
+
+    path: str
+    name: str
+    sha256: str | None
+    download: str | None
+
+
+class Collection(BaseModel):
+    files: list[InputFile]
+    exclusions: list[InputFile]
+
+
+class Plan(BaseModel):
+    config: Config
+    collections: dict[str, dict[str, Collection]]
+    downloads: dict[str, Source]
+    warnings: list[str]
+
+    def needs(self, job: Job) -> list[Job]:
+        """The jobs whose outputs this one reads."""
+        match job:
+            case Job("decode", (dataset, name)):
+                collection = self.collections[dataset][name]
+                files = collection.files + collection.exclusions
+                return [Job("download", (f.download,)) for f in files if f.download]
+            case Job("split", (dataset,)):
+                return [Job("decode", (dataset, SOURCE))]
+            case Job("dress", (dataset,)):
+                return [Job("decode", (dataset, SOURCE)), Job("split", (dataset,))]
+            case Job("cache", (dataset, name, _)):
+                return [Job("decode", (dataset, name))]
+            case Job("train", (run, _)):
+                dataset = self.config.runs[run].dataset
+                caches = [c for n, c in self.caches(run).items() if not n.startswith(TEST_PREFIX)]
+                return [*caches, Job("split", (dataset,)), Job("dress", (dataset,))]
+            case Job("evaluate", (run, _)):
+                split = Job("split", (self.config.runs[run].dataset,))
+                return [Job("train", job.values), *self.caches(run).values(), split]
+            case Job("report"):
+                return [*self._data_jobs(), *self.run_jobs("train"), *self.run_jobs("evaluate")]
+        return []
+
+    def caches(self, run: str) -> dict[str, Job]:
+        """The cache job for each collection of this run's dataset."""
+        settings = self.config.runs[run]
+        dataset, cutoff = settings.dataset, str(settings.model.cutoff)
+        return {name: Job("cache", (dataset, name, cutoff)) for name in self.collections[dataset]}
+
+    def run_jobs(self, stage: str) -> list[Job]:
+        runs = self.config.runs.items()
+        return [Job(stage, (name, str(seed))) for name, run in runs for seed in run.seeds]
+
+    def history_of(self, job: Job) -> list[Job]:
+        """Every job that leads to this one, each once and after those that it needs."""
+        earlier = (j for need in self.needs(job) for j in (*self.history_of(need), need))
+        return list(dict.fromkeys(earlier))
+
+    def labels(self, dataset: str) -> Labels:
+        settings = self.config.datasets[dataset]
+        return Labels.of(settings.keys, settings.units)
+
+    def key(self, job: Job) -> str:
+        """Changes when, and only when, something that the job's outputs depend on does."""
+        # A file counts by its content, whether it was downloaded or not.
+        earlier = [self.key(need) for need in self.needs(job) if need.stage != "download"]
+        return digest(job.stage, VERSIONS[job.stage], self._own_inputs(job), earlier)
+
+    def _own_inputs(self, job: Job) -> Any:
+        match job:
+            case Job("decode", (dataset, name)):
+                collection, labels = self.collections[dataset][name], self.labels(dataset)
+                return [
+                    [(file.name, file.sha256) for file in collection.files],
+                    sorted(file.sha256 or file.name for file in collection.exclusions),
+                    [labels.keys, labels.sizes, sorted(labels.stated_units)],
+                ]
+            case Job("split", (dataset,)):
+                # In JSON, the count 1 and the fraction 1.0 differ, as they must.
+                return self.config.datasets[dataset].split.model_dump()
+            case Job("cache", (_, _, cutoff)):
+                return cutoff
+            case Job("train", (name, seed)):
+                run = self.config.runs[name]
+                return [run.model.model_dump(), run.training.recipe(), seed]
+            case Job("evaluate", (run, _)):
+                return list(self.caches(run))
+            case Job("report"):
+                return [__version__, self.needs(job), self.warnings]
+        return job.values
+
+    def _data_jobs(self) -> Iterator[Job]:
+        for dataset, collections in self.collections.items():
+            yield from (Job("decode", (dataset, name)) for name in collections)
+            yield from (Job("split", (dataset,)), Job("dress", (dataset,)))

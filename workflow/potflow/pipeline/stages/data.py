@@ -1,0 +1,81 @@
+"""The stages from an address or a file to the cache. None imports TensorFlow."""
+
+from pathlib import Path
+from typing import Any
+
+from potflow.data.cache import build_cache
+from potflow.data.catalogue import Catalogue
+from potflow.data.decode import decode as decode_files
+from potflow.data.dress import describe_residuals, fit_dress
+from potflow.data.split import assign_parts, read_split, write_split
+from potflow.errors import PotflowError, warn
+from potflow.files import sha256_of, write_json
+from potflow.io.download import download as fetch
+from potflow.io.exclusions import read_exclusions
+from potflow.io.sources import SourceFile
+from potflow.pipeline import layout
+from potflow.pipeline.layout import Job
+from potflow.pipeline.plan import SOURCE, InputFile, Plan
+
+
+def download(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    source = plan.downloads[job.values[0]]
+    return {"sha256": fetch(source.urls, job.path(layout.DOWNLOAD), source.sha256)}
+
+
+def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    dataset, name = job.values
+    collection = plan.collections[dataset][name]
+    inputs = collection.files + collection.exclusions
+    # Before, so that damage is not blamed on the format; after, so that no edit slips in between.
+    _checksums(inputs)
+    files = [SourceFile(Path(file.path), file.name) for file in collection.files]
+    exclusions = read_exclusions(Path(file.path) for file in collection.exclusions)
+    counts = decode_files(
+        files, plan.labels(dataset), exclusions, job.path(layout.STRUCTURES), threads
+    )
+    if name == SOURCE:
+        exclusions.warn_of_unused()
+        if counts["with_forces"] or counts["with_stress"]:
+            warn(f"datasets.{dataset} has forces or stress, but only its energies are trained on.")
+    return counts | {"files": _checksums(inputs)}
+
+
+def _checksums(files: list[InputFile]) -> dict[str, str]:
+    found = {}
+    for file in files:
+        found[file.name] = sha256 = sha256_of(Path(file.path))
+        if file.sha256 in (None, sha256):
+            continue
+        if file.download:
+            raise PotflowError(
+                f"{file.path}: its sha256 is now {sha256}, not {file.sha256}. "
+                "Delete it, and the next run downloads it again."
+            )
+        raise PotflowError(f"{file.path}: it changed after the workflow started. Run again.")
+    return found
+
+
+def _catalogue(dataset: str) -> Catalogue:
+    return Catalogue.load(Job("decode", (dataset, SOURCE)).path(layout.STRUCTURES))
+
+
+def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    (dataset,) = job.values
+    catalogue, sizes = _catalogue(dataset), plan.config.datasets[dataset].split
+    parts = assign_parts(catalogue, sizes, f"datasets.{dataset}.split")
+    write_split(job.path(layout.SPLIT), catalogue, parts)
+    return {part: len(rows) for part, rows in parts.items()}
+
+
+def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    catalogue, rows = _catalogue(job.values[0]), read_split(job.path(layout.SPLIT))["train"]
+    fitted = fit_dress(catalogue, rows)
+    residuals = describe_residuals(fitted.residuals(catalogue)[rows])
+    write_json(job.path(layout.DRESS), fitted.to_json() | {"residuals": residuals})
+    return {}
+
+
+def cache(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    cutoff = float(job.values[-1])
+    return build_cache(job.path(layout.STRUCTURES), cutoff, job.path(layout.CACHE), threads)

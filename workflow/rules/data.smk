@@ -1,0 +1,112 @@
+localrules:
+    download,
+
+
+rule download:
+    """Fetch one file from the first mirror that has it, and check its sha256."""
+    output:
+        file=layout.DOWNLOAD,
+        receipt=layout.receipt("download"),
+    log:
+        layout.log("download"),
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        mem_mb=500,
+        runtime=240,
+    params:
+        key=flow.key("download"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} download {wildcards.name}"
+        " --threads {threads} --log {log:q}"
+
+
+rule decode:
+    """Stream a collection's files, less the exclusions, into shards of structures."""
+    input:
+        flow.inputs("decode"),
+    output:
+        structures=directory(layout.STRUCTURES),
+        receipt=layout.receipt("decode"),
+    log:
+        layout.log("decode"),
+    conda:
+        "../../envs/data.yaml"
+    threads: flow.all_threads
+    resources:
+        mem_mb=2000,
+        runtime=120,
+    params:
+        key=flow.key("decode"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} decode {wildcards.dataset} {wildcards.collection}"
+        " --threads {threads} --log {log:q}"
+
+
+rule split:
+    """Assign the source's decoded structures to training, validation and test."""
+    input:
+        flow.inputs("split"),
+    output:
+        ids=layout.SPLIT,
+        receipt=layout.receipt("split"),
+    log:
+        layout.log("split"),
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=15,
+    params:
+        key=flow.key("split"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} split {wildcards.dataset}"
+        " --threads {threads} --log {log:q}"
+
+
+rule dress:
+    """Fit one reference energy for each element, on the training part of the split."""
+    input:
+        flow.inputs("dress"),
+    output:
+        dress=layout.DRESS,
+        receipt=layout.receipt("dress"),
+    log:
+        layout.log("dress"),
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=15,
+    params:
+        key=flow.key("dress"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} dress {wildcards.dataset}"
+        " --threads {threads} --log {log:q}"
+
+
+rule cache:
+    """Add neighbour lists to decoded structures, as TFRecord shards for one cutoff."""
+    input:
+        flow.inputs("cache"),
+    output:
+        cache=directory(layout.CACHE),
+        receipt=layout.receipt("cache"),
+    log:
+        layout.log("cache"),
+    conda:
+        "../../envs/data.yaml"
+    threads: flow.all_threads
+    resources:
+        mem_mb=2000,
+        runtime=120,
+    params:
+        key=flow.key("cache"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} cache {wildcards.dataset} {wildcards.collection} {wildcards.cutoff}"
+        " --threads {threads} --log {log:q}"
