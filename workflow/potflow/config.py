@@ -46,10 +46,10 @@ def _size(value: Any) -> int | float:
 
 
 def _name(value: Any) -> str:
-    if isinstance(value, bool) or not re.fullmatch(NAME_PATTERN, str(value)):
+    if isinstance(value, bool | None) or not re.fullmatch(NAME_PATTERN, str(value)):
         raise ValueError(
             f"{value!r} cannot name a folder. Use letters, digits and . _ + -, "
-            "start with a letter or digit, and put quotes around yes, no, on and off"
+            "start with a letter or digit, and put quotes around yes, no, on, off and null"
         )
     return str(value)
 
@@ -107,7 +107,7 @@ class Source(Section):
     @classmethod
     def _checksum(cls, value: Any) -> str:
         # YAML reads a checksum that has no letters as an integer.
-        text = "0" * 64 if value == 0 else str(value).lower()
+        text = "0" * 64 if str(value) == "0" else str(value).lower()
         if not re.fullmatch(r"[0-9a-f]{64}", text):
             raise ValueError(f"expected 64 hexadecimal digits, not {value!r}")
         return text

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +12,8 @@ from pydantic_core import ErrorDetails
 
 from potflow.config import Config
 from potflow.errors import PotflowError
+
+_NAMED_ENTRIES = ("datasets", "runs", "test_sets")
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -28,6 +31,17 @@ class _StrictLoader(yaml.SafeLoader):
                 seen.add(key.value)
         return node
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Leaves as text what YAML would alter: 010 to 8, a name 1.10 to 1.1, a name to a date.
+
+        The schema reads a number from text wherever it expects one.
+        """
+        kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        if kind == "timestamp":
+            return node.value
+        value = super().construct_object(node, deep)
+        return node.value if kind in ("int", "float") and str(value) != node.value else value
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
@@ -38,7 +52,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         ) from None
     except UnicodeDecodeError:
         raise PotflowError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
@@ -60,7 +74,14 @@ def check_config(given: Mapping[str, Any], origin: str) -> Config:
 
 def _describe(fault: ErrorDetails) -> str:
     location = [step for step in fault["loc"] if step != "[key]"]
-    where = ".".join(step for step in location if isinstance(step, str))
+    # A number is a place in a list, which is left out, unless the user wrote it as a key.
+    where = ".".join(
+        str(step)
+        for before, step in pairwise([None, *location])
+        if isinstance(step, str) or before in _NAMED_ENTRIES
+    )
+    if fault["type"] == "invalid_key":
+        where = f"{where}.{location[-1]}".lstrip(".")
     given = fault["input"]
     match fault["type"]:
         case "extra_forbidden" | "invalid_key":
@@ -105,8 +126,16 @@ def _suggest(location: list[int | str]) -> str:
             if getattr(annotation, "__origin__", None) is dict:
                 next(steps)  # the user's own name for an entry
     known = list(section.model_fields)
-    if home := next(_homes(Config, str(key)), None):
-        return f"`{key}` belongs under {home}."
-    if nearest := difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.5):
+    word = str(key).lower()
+    # A slip such as `seed` for `seeds` is likelier than the same word in the wrong section.
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.85)
+    if not nearest and (homes := list(_homes(Config, word))):
+        return f"`{key}` belongs under {' or '.join(homes)}."
+    nearest = (
+        nearest
+        or [name for name in known if len(word) > 1 and name.startswith(word)]
+        or difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    )
+    if nearest:
         return f"Did you mean `{nearest[0]}`?"
     return f"The keys here are: {', '.join(known)}."

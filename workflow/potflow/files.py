@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ REMAKE = "Run again with `--forcerun decode` to make it anew; training keeps its
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -59,6 +59,14 @@ def locked(folder: Path, held_by: str) -> Iterator[None]:
         yield
 
 
+def open_result(path: Path) -> IO[bytes]:
+    """Open a file that an earlier stage wrote."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise PotflowError(f"{path}: missing. {REMAKE}") from None
+
+
 def write_json(path: Path, content: Any) -> None:
     with staged(path) as partial:
         partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -66,7 +74,8 @@ def write_json(path: Path, content: Any) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
+        with open_result(path) as stream:
+            return json.load(stream)
     except ValueError as error:
         raise _damaged(path, error) from None
 
@@ -88,9 +97,14 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def read_arrays(path: Path) -> dict[str, Any]:
     """Every array of an npz file. Reading each whole checks its CRC."""
-    with path.open("rb") as stream:
+    with open_result(path) as stream:
         try:
-            return dict(np.load(stream, allow_pickle=False))
+            arrays = dict(np.load(stream, allow_pickle=False))
+            # A zip's directory has no CRC, and zipfile ignores the count of entries at its end.
+            stream.seek(-12, os.SEEK_END)
+            if int.from_bytes(stream.read(2), "little") != len(arrays):
+                raise ValueError("an array is lost")
+            return arrays
         except MemoryError:
             raise
         except Exception as error:  # the zip and npy parsers raise a dozen kinds on damaged bytes

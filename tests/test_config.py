@@ -1,0 +1,214 @@
+"""The config is strict, and its refusals say what to write instead."""
+
+import pytest
+import yaml
+
+from potflow.config import Units
+from potflow.config_file import check_config, read_yaml
+from potflow.errors import PotflowError
+
+
+def config(dataset="", run=""):
+    text = f"datasets: {{d: {{source: a.xyz, {dataset}}}}}\nruns: {{r: {{dataset: d, {run}}}}}"
+    return check_config(yaml.safe_load(text), "my.yaml")
+
+
+def refusal(function, *arguments, **options):
+    with pytest.raises(PotflowError) as caught:
+        function(*arguments, **options)
+    return str(caught.value)
+
+
+def test_a_source_alone_gives_a_run_of_pinns_default_network():
+    resolved = check_config({"datasets": {"water": {"source": "a.xyz"}}}, "my.yaml")
+    run = resolved.runs["water"]
+    assert (run.dataset, run.seeds, run.training.optimizer) == ("water", [0], "soap")
+    assert (run.model.cutoff, run.model.depth, run.model.pp_nodes) == (4.0, 4, [16, 16])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "sizes"),
+    [
+        ("", {"train": 0.8, "validation": 0.1, "test": 0.1}),
+        ("split: {seed: 3}", {"train": 0.8, "validation": 0.1, "test": 0.1}),
+        ("test_sets: {hot: b.xyz}", {"train": 0.9, "validation": 0.1}),
+        ("validation_set: b.xyz", {"train": 0.9, "test": 0.1}),
+        ("validation_set: b.xyz, test_sets: {test: c.xyz}", {"train": 1.0}),
+        ("split: {train: 0.8, test: 0.2}", {"train": 0.8, "test": 0.2}),
+        ("split: {train: 1e3, validation: 50}", {"train": 1000, "validation": 50}),
+    ],
+)
+def test_split_defaults_leave_room_for_ready_made_sets(dataset, sizes):
+    resolved = config(dataset).datasets["d"].split.sizes()
+    assert resolved == sizes
+    assert list(map(type, resolved.values())) == list(map(type, sizes.values()))
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    ["", "split: {test: 0}", "test_sets: {hot: [b.xyz, c.xyz]}, units: {energy: Ha}, exclude: x"],
+)
+def test_a_resolved_config_reads_back_as_itself(dataset):
+    resolved = config(dataset, "training: {optimizer: adam}")
+    assert check_config(resolved.model_dump(), "resolved.json") == resolved
+
+
+def test_exponents_that_yaml_takes_for_text_are_numbers():
+    training = config(run="training: {learning_rate: 2e-3, steps: 1e4}").runs["r"].training
+    assert (training.learning_rate, training.steps) == (0.002, 10_000)
+
+
+def test_a_key_left_blank_takes_its_default():
+    assert config("split: , keys: ", "model: , training: {steps: }") == config()
+
+
+def test_where_and_how_safely_a_run_trains_is_no_part_of_its_recipe():
+    def recipe(settings):
+        return config(run=f"training: {{{settings}}}").runs["r"].training.recipe()
+
+    assert recipe("threads: 3, device: cpu, checkpoint_steps: 7") == recipe("")
+    assert recipe("batch_size: 7") != recipe("")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "run", "message"),
+    [
+        ("exlude: x", "", "datasets.d.exlude: unknown key. Did you mean `exclude`?"),
+        ("split: {val: 0.1}", "", "Did you mean `validation`?"),
+        ("split: {seeds: 1}", "", "Did you mean `seed`?"),
+        ("keys: {force: F}", "", "Did you mean `forces`?"),
+        ("exclude: {url: x}", "", "Did you mean `urls`?"),
+        ("test_sets: {hot: [{pth: x}]}", "", "test_sets.hot.pth: unknown key. Did you mean `path`"),
+        ("", "seed: 1", "runs.r.seed: unknown key. Did you mean `seeds`?"),
+        ("", "training: {Steps: 5}", "Did you mean `steps`?"),
+        ("", "training: {batchsize: 5}", "Did you mean `batch_size`?"),
+        ("", "training: {cutoff: 5}", "`cutoff` belongs under runs.<name>.model."),
+        ("", "steps: 5", "`steps` belongs under runs.<name>.training."),
+        ("energy: U0", "", "under datasets.<name>.keys or datasets.<name>.units."),
+        ("", "model: {zzz: 1}", "The keys here are: name, cutoff"),
+        ("", "model: {7: 1}", "runs.r.model.7: unknown key"),
+        ("", "zzz: ", "runs.r.zzz: unknown key"),
+    ],
+)
+def test_an_unknown_key_is_refused_with_the_nearest(dataset, run, message):
+    assert message in refusal(config, dataset, run)
+
+
+def test_dataset_at_the_top_is_taken_for_a_misspelling():
+    given = {"dataset": {"d": {"source": "a.xyz"}}}
+    assert "Did you mean `datasets`?" in refusal(check_config, given, "my.yaml")
+
+
+def test_a_refusal_names_a_dataset_whose_name_is_a_number():
+    given = {"datasets": {2024: {"source": "a.xyz", "splt": {}}}}
+    assert "datasets.2024.splt: unknown key" in refusal(check_config, given, "my.yaml")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "run", "message"),
+    [
+        ("split: {train: 0.9, test: 0.2}", "", "add up to 1.1"),
+        ("split: {train: 1}", "", "Write 1.0"),
+        ("split: {train: 0}", "", "nothing to train on"),
+        ("split: {test: 2.5}", "", "split.test: expected a fraction"),
+        ("split: {test: -0.1}", "", "split.test: expected a fraction"),
+        ("split: {test: 10%}", "", "expected a number, not '10%'"),
+        ("split: {test: 0.1}, test_sets: {test: b}", "", "`test` is in both"),
+        ("split: {validation: 5}, validation_set: b", "", "`validation` is in both"),
+        ("test_sets: {train: b}", "", "cannot be named `train`"),
+        ("test_sets: {../up: b}", "", "cannot name a folder"),
+        ("test_sets: {no: b}", "", "put quotes around"),
+        ("test_sets: {null: b}", "", "cannot name a folder"),
+        ("keys: {stress: s, virial: v}", "", "Keep one"),
+        ("keys: U0", "", "keys: expected `key: value` pairs"),
+        ("units: {energy: kcal}", "", "kcal/mol"),
+        ("exclude: {path: x, sha256: abc}", "", "64 hexadecimal digits"),
+        ("exclude: {path: x, sha256: no}", "", "64 hexadecimal digits"),
+        ("exclude: {}", "", "either a path or `urls`"),
+        ("exclude: 'ftp://localhost/x'", "", "expected an http"),
+        ("", "seeds: [1, 1]", "given twice"),
+        ("", "seeds: []", "seeds: is empty"),
+        ("", "model: {cutoff: .nan}", "model.cutoff"),
+        ("", "model: {cutoff: 0}", "greater than 0"),
+        ("", "training: {steps: yes}", "expected a number, not true"),
+        ("", "training: {steps: 2.5}", "training.steps"),
+        ("", "training: {optimizer: sgd}", "'soap' or 'adam'"),
+        ("", "training: {learning_rate: [1, 2]}", "training.learning_rate"),
+        ("", "training: {steps: 5, warmup_steps: 5}", "less than `steps`"),
+    ],
+)
+def test_an_impossible_value_is_refused_in_one_line(dataset, run, message):
+    (line,) = refusal(config, dataset, run).splitlines()
+    assert line.startswith("my.yaml: ")
+    assert message in line
+
+
+def test_every_fault_is_reported_at_once():
+    assert len(refusal(config, "splt: {}", "model: {depth: 0, cutof: 1}").splitlines()) == 3
+
+
+def test_a_run_of_an_absent_dataset_is_given_the_choices():
+    given = {"datasets": {"qm9": {"source": "a"}}, "runs": {"r": {"dataset": "qm7"}}}
+    assert "no dataset `qm7`. Choose from: qm9" in refusal(check_config, given, "my.yaml")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"datasets:\n  a: 1\n  a: 2\n", "line 3: `a` is given twice"),
+        (b"datasets:\n\ta: 1\n", "spaces, not tabs"),
+        (b"datasets: [a\n", "Mend the YAML"),
+        (b"datasets: !!int many\n", "Mend the YAML"),
+        (b"a: !!python/name:os.getcwd\n", "line 1"),
+        (b"# nothing\n", "holds no settings"),
+        ("datasets: {}".encode("utf-16"), "Save it as UTF-8"),
+    ],
+)
+def test_broken_yaml_is_refused_with_its_place(tmp_path, content, message):
+    path = tmp_path / "my.yaml"
+    path.write_bytes(content)
+    text = refusal(read_yaml, path)
+    assert text.startswith(str(path))
+    assert message in text
+
+
+def test_numbers_mean_what_they_look_like(tmp_path):
+    path = tmp_path / "my.yaml"
+    path.write_text(
+        "datasets: {007: {source: a.xyz}, 1.10: {source: b.xyz}}\n"
+        "runs: {2024-05-01: {dataset: 1.10, seeds: [010], training: {steps: 10_000}}}\n"
+    )
+    resolved = check_config(read_yaml(path), "my.yaml")
+    run = resolved.runs["2024-05-01"]
+    assert list(resolved.datasets) == ["007", "1.10"]
+    assert (run.dataset, run.seeds, run.training.steps) == ("1.10", [10], 10_000)
+
+
+def test_a_config_saved_on_windows_reads_the_same(tmp_path):
+    path = tmp_path / "my.yaml"
+    path.write_bytes(b"\xef\xbb\xbfdatasets:\r\n  d:\r\n    source: a.xyz\r\n")
+    assert read_yaml(path) == {"datasets": {"d": {"source": "a.xyz"}}}
+
+
+def test_an_absent_config_is_refused(tmp_path):
+    assert "potflow init" in refusal(read_yaml, tmp_path / "my.yaml")
+
+
+@pytest.mark.parametrize(
+    ("units", "quantity", "codata"),
+    [
+        ({"energy": "HARTREE"}, "energy", 27.211386),
+        ({"energy": "Ry"}, "energy", 13.605693),
+        ({"energy": "kcal/mol"}, "forces", 0.04336410),
+        ({"energy": "kJ / mol"}, "virial", 0.01036427),
+        ({"length": "bohr"}, "length", 0.52917721),
+        ({"energy": "Ha", "length": "Bohr"}, "forces", 51.422067),
+        ({"energy": "Ha", "length": "Bohr"}, "stress", 183.63154),
+        ({"energy": "Ha", "forces": "meV/Å"}, "forces", 0.001),
+        ({"stress": "GPa"}, "stress", 1 / 160.21766),
+        ({"stress": "kbar"}, "stress", 1 / 1602.1766),
+        ({"energy": "Ha", "stress": "eV/Å³"}, "stress", 1.0),
+    ],
+)
+def test_units_have_their_published_sizes(units, quantity, codata):
+    assert Units(**units).sizes()[quantity] == pytest.approx(codata, rel=1e-6)
