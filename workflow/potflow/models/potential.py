@@ -1,4 +1,4 @@
-"""A network with all that it needs to give energies in eV, and its folder on disk."""
+"""A network with all that it needs to give energies in eV."""
 
 from collections.abc import Mapping
 from itertools import count
@@ -9,17 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from potflow import __version__
 from potflow.config import Model
 from potflow.data.batches import Batch
 from potflow.data.dress import Dress
 from potflow.data.shuffle import scramble
-from potflow.errors import PotflowError
-from potflow.files import read_arrays, read_json, staged, write_arrays, write_json
+from potflow.models.folder import Description, read_description, read_weights, write_model
 from potflow.models.layers import Graph, Initializers
 from potflow.models.pinet import PiNet
 
-FORMAT = 1
 NETWORKS = {"pinet": PiNet}
 
 Weights = dict[str, Any]
@@ -75,39 +72,12 @@ class Potential:
         return twin
 
     def save(self, folder: Path) -> None:
-        description = {
-            "format": FORMAT,
-            "potflow": __version__,
-            "network": self.settings.model_dump(),
-            "elements": self.dress.elements,
-            "dress": self.dress.to_json(),
-            "energy_scale": self.energy_scale,
-        }
-        with staged(folder) as partial:
-            write_json(partial / "model.json", description)
-            write_arrays(partial / "weights.npz", self.get_weights())
+        description = Description(self.settings, self.dress, self.energy_scale)
+        write_model(folder, description, self.get_weights())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if not (folder / "model.json").is_file():
-            raise PotflowError(f"{folder}: no model.json here. Give a run's `model` folder.")
-        description = read_json(folder / "model.json")
-        if description["format"] > FORMAT:
-            raise PotflowError(
-                f"{folder}: model format {description['format']} is newer than this potflow "
-                f"reads ({FORMAT}). Upgrade to potflow {description['potflow']} or later."
-            )
-        potential = cls(
-            Model(**description["network"]),
-            Dress.from_json(description["dress"]),
-            description["energy_scale"],
-        )
-        weights = read_arrays(folder / "weights.npz")
-        expected = {name: tuple(v.shape) for name, v in potential._named_variables().items()}
-        if {name: array.shape for name, array in weights.items()} != expected:
-            raise PotflowError(
-                f"{folder}: weights.npz does not fit the network in model.json. "
-                "Copy the model's folder again, whole."
-            )
-        potential.set_weights(weights)
+        potential = cls(*read_description(folder))
+        shapes = {name: tuple(v.shape) for name, v in potential._named_variables().items()}
+        potential.set_weights(read_weights(folder, shapes))
         return potential

@@ -1,0 +1,110 @@
+"""A model's folder on disk: model.json describes it, and weights.npz holds its arrays."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from potflow import __version__
+from potflow.config import Model
+from potflow.data.dress import Dress
+from potflow.errors import PotflowError
+from potflow.files import read_arrays, read_json, staged, write_arrays, write_json
+
+FORMAT = 1
+
+_REMEDY = "Copy the model's folder again, whole; or delete it, and run its workflow again."
+
+
+class Description(NamedTuple):
+    settings: Model
+    dress: Dress
+    energy_scale: float
+
+
+def write_model(folder: Path, description: Description, weights: Mapping[str, Any]) -> None:
+    content = {
+        "format": FORMAT,
+        "potflow": __version__,
+        "network": description.settings.model_dump(),
+        "elements": description.dress.elements,
+        "dress": description.dress.to_json(),
+        "energy_scale": description.energy_scale,
+    }
+    with staged(folder) as partial:
+        write_json(partial / "model.json", content)
+        write_arrays(partial / "weights.npz", weights)
+
+
+def read_description(folder: Path) -> Description:
+    path = folder / "model.json"
+    if not path.is_file():
+        raise PotflowError(f"{folder}: no model.json here. Give a run's `model` folder.")
+    content = _read(read_json, path)
+    try:
+        if content["format"] > FORMAT:
+            raise PotflowError(
+                f"{folder}: model format {content['format']} is newer than this potflow "
+                f"reads ({FORMAT}). Upgrade to potflow {content['potflow']} or later."
+            )
+        scale = _finite(content["energy_scale"])
+        return Description(_settings(content, path), _dress(content), scale)
+    except KeyError as error:
+        raise _damaged(path, f"{error} is missing or unknown") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _damaged(path, str(error)) from None
+
+
+def read_weights(folder: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """The arrays, which must have just these names and shapes."""
+    path = folder / "weights.npz"
+    if not path.is_file():
+        raise PotflowError(f"{path}: missing. {_REMEDY}")
+    weights = _read(read_arrays, path)
+    if {name: array.shape for name, array in weights.items()} != shapes:
+        raise PotflowError(f"{path}: does not fit the network in model.json. {_REMEDY}")
+    for name, array in weights.items():
+        if array.dtype.kind != "f" or not np.isfinite(array).all():
+            raise _damaged(path, f"{name} is not all finite numbers")
+    return weights
+
+
+def _settings(content: dict[str, Any], path: Path) -> Model:
+    try:
+        return Model(**content["network"])
+    except ValidationError as error:
+        name = error.errors()[0]["loc"][0]
+        raise PotflowError(
+            f"{path}: potflow {__version__} cannot build a network with this `{name}`. "
+            f"Use potflow {content['potflow']}, which wrote it, or a later one."
+        ) from None
+
+
+def _dress(content: dict[str, Any]) -> Dress:
+    dress, elements = Dress.from_json(content["dress"]), content["elements"]
+    if sorted(elements) != sorted(dress.elements):
+        raise ValueError("`elements` and `dress` name different elements")
+    # The list gives the order of the network's inputs: a JSON tool may reorder the dress's keys.
+    energies = dict(zip(dress.elements, dress.energies, strict=True))
+    return Dress(elements, [_finite(energies[number]) for number in elements], dress.transferable)
+
+
+def _finite(value: Any) -> float:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{value!r} is not a finite number")
+    return float(value)
+
+
+def _read(reader: Callable[[Path], Any], path: Path) -> Any:
+    try:
+        return reader(path)
+    except PotflowError:
+        # The reader's own remedy is for the files of a dataset.
+        raise _damaged(path, "cut short or changed") from None
+
+
+def _damaged(path: Path, cause: str) -> PotflowError:
+    return PotflowError(f"{path}: damaged ({cause}). {_REMEDY}")
