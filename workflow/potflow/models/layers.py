@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import keras
@@ -58,7 +59,7 @@ class Stack(keras.layers.Layer):
         self.linear = linear
         self.stack = [
             dense(inputs, outputs, initializers, f"{name}_{number}", use_bias)
-            for number, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False))
+            for number, (inputs, outputs) in enumerate(pairwise(widths))
         ]
         self.built = True
 

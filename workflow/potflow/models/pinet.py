@@ -16,7 +16,7 @@ from potflow.models.layers import (
 
 
 class Block(keras.layers.Layer):
-    """One exchange between neighbours: gives new properties p, and a share of each atom's energy."""
+    """One exchange between neighbours: gives new properties p, and a share of the energy."""
 
     def __init__(self, settings: Model, number: int, width: int, init: Initializers) -> None:
         name = f"block{number}"
@@ -31,7 +31,9 @@ class Block(keras.layers.Layer):
         self.out = Stack([new_width, *settings.out_nodes], init, f"{name}_out", linear=True)
         self.energy = dense(settings.out_nodes[-1], 1, init, f"{name}_energy", use_bias=False)
         self.residual = None
-        if width != new_width:
+        # Nothing reads the last block's p, so a layer for it would have no gradient.
+        self.last = number + 1 == settings.depth
+        if width != new_width and not self.last:
             self.residual = dense(width, new_width, init, f"{name}_residual", use_bias=False)
         self.built = True
 
@@ -40,8 +42,9 @@ class Block(keras.layers.Layer):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         interactions = self.ii(self.pi(self.pp(p), first, second, basis))
         received = tf.math.unsorted_segment_sum(interactions, first, tf.shape(p)[0])
-        kept = p if self.residual is None else self.residual(p)
-        return kept + received, self.energy(self.out(received))[:, 0]
+        if not self.last:
+            p = received + (p if self.residual is None else self.residual(p))
+        return p, self.energy(self.out(received))[:, 0]
 
 
 class PiNet(keras.layers.Layer):
