@@ -18,8 +18,7 @@ rule download:
         key=flow.key("download"),
         potflow=flow.command,
     shell:
-        "exec {params.potflow} download {wildcards.name}"
-        " --threads {threads} --log {log:q}"
+        "exec {params.potflow} download {wildcards.name}" " --threads {threads} --log {log:q}"
 
 
 rule decode:
@@ -63,8 +62,7 @@ rule split:
         key=flow.key("split"),
         potflow=flow.command,
     shell:
-        "exec {params.potflow} split {wildcards.dataset}"
-        " --threads {threads} --log {log:q}"
+        "exec {params.potflow} split {wildcards.dataset}" " --threads {threads} --log {log:q}"
 
 
 rule dress:
@@ -85,8 +83,7 @@ rule dress:
         key=flow.key("dress"),
         potflow=flow.command,
     shell:
-        "exec {params.potflow} dress {wildcards.dataset}"
-        " --threads {threads} --log {log:q}"
+        "exec {params.potflow} dress {wildcards.dataset}" " --threads {threads} --log {log:q}"
 
 
 rule cache:

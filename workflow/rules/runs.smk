@@ -67,5 +67,4 @@ rule report:
         key=flow.key("report"),
         potflow=flow.command,
     shell:
-        "exec {params.potflow} report"
-        " --threads {threads} --log {log:q}"
+        "exec {params.potflow} report" " --threads {threads} --log {log:q}"

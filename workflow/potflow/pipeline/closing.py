@@ -21,9 +21,9 @@ def say_results(plan: Plan) -> None:
         if not (is_current(plan, job) and job.path(layout.METRICS).exists()):
             continue
         errors = [
-            f"{part} {1000 * m['energy_mae']:.1f} meV ({m['energy_mae'] / KCAL_PER_MOL:.2f} kcal/mol)"
-            for part, m in read_json(job.path(layout.METRICS)).items()
-            if "energy_mae" in m
+            f"{part} {1000 * error:.1f} meV ({error / KCAL_PER_MOL:.2f} kcal/mol)"
+            for part, metrics in read_json(job.path(layout.METRICS)).items()
+            if (error := metrics.get("energy_mae")) is not None
         ]
         say(f"{job.values[0]}, seed {job.values[1]}: energy MAE on {', '.join(errors)}")
     if is_current(plan, _REPORT):

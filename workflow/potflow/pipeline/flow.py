@@ -37,7 +37,8 @@ class Flow:
             for file in files:
                 read_yaml(file)  # Snakemake's reader lets a repeated key pass
             origin = " and ".join(map(os.path.relpath, files)) or "the config"
-            self.plan = make_plan(check_config(config or demo_config(), origin))
+            given = config if config or files else demo_config()
+            self.plan = make_plan(check_config(given, origin))
             # A file of its own for each plan, so that a dry run cannot change a running one.
             text = self.plan.model_dump_json()
             self._plan_file = STATE / f"plan-{digest(text)}.json"

@@ -1,0 +1,181 @@
+"""The whole workflow under real Snakemake: its results, and what reruns when."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import ase.io
+import numpy as np
+import pandas as pd
+import pytest
+
+from project import CLONE, DATA_JOBS, ENVIRONMENT, RUN_JOBS, Project, rules_in, write_molecules
+
+RUN = "results/runs/small/seed-0"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("finished"))
+    project.terminal = project.run()
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A finished project in a new place, whose name needs quoting."""
+    return finished.copy_to(tmp_path / "it's {moved} here")
+
+
+def cache_times(project):
+    return {path: path.stat().st_mtime_ns for path in (project / "results/datasets").rglob("*")}
+
+
+def test_each_structure_is_predicted_once_and_its_id_leads_to_its_frame(finished):
+    table = pd.read_csv(finished / RUN / "predictions.csv", float_precision="round_trip")
+    assert list(table) == ["id", "part", "atoms", "energy", "energy_predicted"]
+    assert table["part"].value_counts().to_dict() == {"train": 80, "validation": 10, "test": 10}
+    assert table["id"].is_unique
+    for row in table.itertuples():
+        frame = ase.io.read(f"{finished.folder}/{row.id}")
+        assert (row.atoms, row.energy) == (len(frame), frame.get_potential_energy())
+
+
+def test_metrics_summary_and_terminal_agree_with_the_predictions(finished):
+    table = pd.read_csv(finished / RUN / "predictions.csv", float_precision="round_trip")
+    errors = (table["energy"] - table["energy_predicted"]).abs().groupby(table["part"]).mean()
+    summary = pd.read_csv(finished / "results/summary.csv").set_index("part")
+    for part, error in errors.items():
+        assert finished.json(f"{RUN}/metrics.json")[part]["energy_mae"] == pytest.approx(error)
+        assert summary.loc[part, "energy_mae"] == pytest.approx(error)
+        assert f"{part} {1000 * error:.1f} meV" in finished.terminal
+    assert "warning:" not in finished.terminal
+
+
+def test_dress_is_fitted_on_the_training_part_alone(finished):
+    table = pd.read_csv(finished / RUN / "predictions.csv").query("part == 'train'")
+    frames = [ase.io.read(f"{finished.folder}/{name}") for name in table["id"]]
+    counts = [[frame.get_chemical_symbols().count(e) for e in "HCO"] for frame in frames]
+    expected = np.linalg.lstsq(np.array(counts, dtype=float), table["energy"])[0]
+    dress = finished.json("results/datasets/toy/dress.json")["energies"]
+    assert [dress[element] for element in "HCO"] == pytest.approx(expected, abs=1e-8)
+
+
+def test_history_and_provenance_say_how_the_model_was_made(finished):
+    history = pd.read_csv(finished / RUN / "history.csv")
+    assert len(history) >= 20 and history["step"].iloc[-1] == 40
+    provenance = finished.json(f"{RUN}/provenance.json")
+    assert provenance["resumed_from"] == []
+    assert provenance["hardware"][0]["threads"] == 2
+    assert provenance["config"]["runs"]["small"]["model"]["cutoff"] == 4.0
+    assert list(provenance["data"]["source"]["files"]) == ["data/a.xyz"]
+
+
+def test_second_run_does_nothing(finished):
+    assert "Nothing to be done" in finished.run()
+
+
+def test_moving_the_folder_and_touching_every_file_reruns_nothing(project):
+    paths = sorted(project.folder.rglob("*"), key=lambda path: -path.stat().st_mtime)
+    for later, path in enumerate(paths):
+        os.utime(path, (time.time() - len(paths) + later,) * 2)
+    assert project.due() == set()
+
+
+def test_plain_snakemake_sees_the_same_finished_workflow(project):
+    snakefile = ["--snakefile", CLONE / "Snakefile", "--configfile", "config.yaml"]
+    status, text = project.call([sys.executable, "-m", "snakemake", *snakefile])
+    assert status == 0 and "Nothing to be done" in text, text
+
+
+def test_new_steps_retrain_without_touching_the_cache_and_the_old_run_stays(project):
+    before, predictions = cache_times(project), (project / RUN / "predictions.csv").read_text()
+    project.training["steps"] = 25
+    assert rules_in(project.run()) == RUN_JOBS
+    assert cache_times(project) == before
+    assert (project / RUN / "predictions.csv").read_text() != predictions
+
+    project.training["steps"] = 40
+    assert "steps/s" not in project.run()
+    assert (project / RUN / "predictions.csv").read_text() == predictions
+
+
+def test_new_cutoff_rebuilds_the_cache_and_decodes_nothing(project):
+    project.model["cutoff"] = 3
+    assert project.due() == {"cache"} | RUN_JOBS
+    project.run("--until", "cache")
+    pairs = [
+        project.json(f"results/datasets/toy/source/cache-{cutoff}/cache.json")["pairs"]
+        for cutoff in (3.0, 4.0)
+    ]
+    assert pairs[0] < pairs[1]
+
+
+def test_new_split_keeps_the_cache(project):
+    project.dataset["split"]["seed"] = 1
+    assert project.due() == {"split", "dress"} | RUN_JOBS
+
+
+def test_settings_that_change_no_result_rerun_nothing(project):
+    project.training |= {"threads": 1, "device": "cpu", "checkpoint_steps": 7}
+    project.model["cutoff"] = 4
+    project.dataset |= {"source": [str(project / "data/*.xyz")]}
+    assert project.due() == set()
+
+
+def test_edit_is_noticed_with_the_same_size_and_an_older_mtime(project):
+    source = project / "data/a.xyz"
+    time.sleep(2.1)  # only then is the file's checksum remembered
+    assert project.due() == set()
+    before = source.stat()
+    source.write_text(source.read_text().replace("energy=-", "energy=+", 1))
+    for mtime in (before.st_mtime_ns, 10**18):
+        os.utime(source, ns=(mtime, mtime))
+        assert project.due() == DATA_JOBS | RUN_JOBS
+
+
+def test_changed_settings_are_noticed_without_snakemakes_records(project):
+    project.training["steps"] = 25
+    assert project.due("--rerun-triggers", "mtime") == RUN_JOBS
+    shutil.rmtree(project / ".snakemake")
+    assert project.due() == RUN_JOBS
+
+
+def test_new_test_set_only_evaluates_again_and_its_faults_are_told(project):
+    write_molecules(project / "other/known.xyz", 5, seed=1)
+    write_molecules(project / "other/nitrogen.xyz", 2, seed=2, elements="N")
+    ase.io.write(project / "other/copies.xyz", ase.io.read(project / "data/a.xyz", ":"))
+    project.dataset["test_sets"] = {"other": "other"}
+    terminal = project.run()
+    assert rules_in(terminal) == {"decode", "cache", "evaluate", "report"}
+    assert project.json(f"{RUN}/metrics.json")["other"]["structures"] == 105
+    for text in (terminal, (project / "results/report.html").read_text()):
+        assert "warning: runs.small: 2 of the 107 structures of `other` have N" in text
+        assert "warning: runs.small: 80 of the 107 structures of `other` are also in" in text
+
+
+def test_same_seed_and_threads_give_identical_predictions_on_any_core_count(finished, tmp_path):
+    again = Project(tmp_path)
+    again.run("--cores", "1")
+    name = f"{RUN}/predictions.csv"
+    assert (again / name).read_bytes() == (finished / name).read_bytes()
+
+
+def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
+    project.training |= {"steps": 1500, "checkpoint_steps": 50}
+    known = set((project / RUN).glob("checkpoints/*/step-*.npz"))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        project.command(), cwd=project.folder, env=ENVIRONMENT, start_new_session=True, **quiet
+    ) as workflow:
+        while set((project / RUN).glob("checkpoints/*/step-*.npz")) == known:
+            assert workflow.poll() is None
+            time.sleep(0.01)
+        os.killpg(workflow.pid, signal.SIGKILL)
+    project.run()
+    (step,) = project.json(f"{RUN}/provenance.json")["resumed_from"]
+    assert 50 <= step < 1500
+    assert pd.read_csv(project / RUN / "history.csv")["step"].is_monotonic_increasing
