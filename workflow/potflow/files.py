@@ -77,7 +77,7 @@ def read_json(path: Path) -> Any:
         with open_result(path) as stream:
             return json.load(stream)
     except ValueError as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def sha256_of(path: Path) -> str:
@@ -108,8 +108,8 @@ def read_arrays(path: Path) -> dict[str, Any]:
         except MemoryError:
             raise
         except Exception as error:  # the zip and npy parsers raise a dozen kinds on damaged bytes
-            raise _damaged(path, error) from None
+            raise damaged(path, error) from None
 
 
-def _damaged(path: Path, cause: Exception) -> PotflowError:
+def damaged(path: Path, cause: object) -> PotflowError:
     return PotflowError(f"{path}: damaged ({cause}). {REMAKE}")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from potflow.data.catalogue import Catalogue, symbols
 from potflow.data.table import Table
 from potflow.errors import PotflowError, warn
 from potflow.files import staged
-from potflow.io.archives import read_members
+from potflow.io.archives import check_intact, read_members
 from potflow.io.exclusions import Exclusions
 from potflow.io.formats import extxyz, qm9
-from potflow.io.frames import Frame, split_frames
+from potflow.io.frames import Frame, FrameError, split_frames
 from potflow.io.labels import Labels
 from potflow.io.sources import SourceFile
 from potflow.parallel import ordered_map
@@ -48,7 +49,7 @@ def decode(
                         yield frame
 
     tables = ordered_map(partial(_parse, labels=labels), _tasks(frames()), threads)
-    with staged(folder) as partial_folder:
+    with _blaming_damage(files), staged(folder) as partial_folder:
         partial_folder.mkdir()
         catalogues = []
         for number, shard in enumerate(_shards(tables, shard_atoms)):
@@ -81,6 +82,18 @@ def warn_passed_over(names: Sequence[str]) -> None:
             f"{names[0]}{others}: not read. In a folder or archive, potflow takes only files "
             "named .xyz, .extxyz or .tar, compressed or not."
         )
+
+
+@contextmanager
+def _blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
+    """A damaged archive gives garbled frames long before it gets to its checksum."""
+    try:
+        yield
+    except FrameError as error:
+        for file in files:
+            if str(error).startswith(file.name):
+                check_intact(file.path, file.name)
+        raise
 
 
 def _parse(frames: list[Frame], labels: Labels) -> Table:

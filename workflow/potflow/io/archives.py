@@ -14,7 +14,8 @@ from typing import IO, Any, Self
 import indexed_bzip2
 
 from potflow.errors import PotflowError
-from potflow.io.sources import is_clutter, is_data
+from potflow.io.sources import is_clutter, is_data, unreadable
+from potflow.io.streams import Streams, blocks_cover_file
 
 _BUFFER_BYTES = 1 << 20
 _MAX_NESTING = 4
@@ -80,18 +81,29 @@ def _decompressed(
     magic = stream.peek(6)[:6]
     inner: Any
     if magic.startswith(b"BZh") and path and threads > 1:
-        inner = indexed_bzip2.open(str(path), parallelization=threads)
-    elif magic.startswith(b"BZh"):
-        inner = bz2.BZ2File(stream)
+        with indexed_bzip2.open(str(path), parallelization=threads) as inner:
+            yield io.BufferedReader(_Checked(inner, name), _BUFFER_BYTES)
+            if not blocks_cover_file(path, inner.block_offsets()):
+                check_intact(path, name)
+        return
+    if magic.startswith(b"BZh"):
+        inner = Streams(stream, bz2.BZ2Decompressor)
     elif magic.startswith(b"\x1f\x8b"):
         inner = gzip.GzipFile(fileobj=stream)
     elif magic.startswith(b"\xfd7zXZ\x00"):
-        inner = lzma.LZMAFile(stream)  # noqa: SIM115
+        inner = Streams(stream, lzma.LZMADecompressor)
     else:
         yield stream
         return
     with inner:
-        yield io.BufferedReader(_Checked(inner, name), _BUFFER_BYTES)
+        yield io.BufferedReader(_Checked(io.BufferedReader(inner), name), _BUFFER_BYTES)
+
+
+def check_intact(path: Path, name: str) -> None:
+    """Read `path` to its last checksum, and refuse it if it is cut short or damaged."""
+    for _, stream in read_members(path, name, 1, passed_over=lambda name: None):
+        while stream.read(_BUFFER_BYTES):
+            pass
 
 
 def read_members(
@@ -101,7 +113,11 @@ def read_members(
 
     A member is named `<name>/<its path in the archive>`.
     """
-    with path.open("rb") as stream:
+    try:
+        stream = path.open("rb")
+    except OSError as error:
+        raise unreadable(path, error) from None
+    with stream:
         yield from _members(stream, name, path, threads, passed_over, depth=0)
 
 

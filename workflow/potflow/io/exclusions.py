@@ -7,10 +7,11 @@ from pathlib import Path
 
 from potflow.errors import PotflowError, warn
 from potflow.io.frames import Frame
+from potflow.io.sources import unreadable
 
 _RULE = re.compile(r"={10,}")
 _INDEX = re.compile(r"([0-9]+)(\s+\S.*)?")
-_NAME = re.compile(r".+(@[0-9]+|\.(xyz|extxyz)(\.\w+)?)", re.IGNORECASE)
+_NAME = re.compile(r"(?:\./)?(.+?(?:@[0-9]+|\.(?:ext)?xyz(?:\.\w+)?))(?:\s+#.*)?", re.IGNORECASE)
 
 
 @dataclass
@@ -23,7 +24,8 @@ class Exclusions:
     def drops(self, frame: Frame) -> bool:
         if not self.entries:
             return False
-        names = (frame.qm9_index, frame.id, frame.file, frame.file.rpartition("/")[2])
+        short = frame.file.rpartition("/")[2]
+        names = (frame.qm9_index, frame.id, frame.file, short, f"{short}@{frame.number}")
         matched = [name for name in names if name is not None and name in self.entries]
         self.used.update(matched)
         return bool(matched)
@@ -50,6 +52,8 @@ def read_exclusions(paths: Iterable[Path]) -> Exclusions:
 def _entries(path: Path) -> list[int | str]:
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    except OSError as error:
+        raise unreadable(path, error) from None
     except UnicodeDecodeError:
         raise PotflowError(f"{path}: not UTF-8 text. Save the list as UTF-8.") from None
     rules = [number for number, line in enumerate(lines) if _RULE.fullmatch(line)]
@@ -62,8 +66,8 @@ def _entries(path: Path) -> list[int | str]:
         index = _INDEX.fullmatch(line.partition("#")[0].rstrip())
         if index and (rules or not index[2]):
             entries.append(int(index[1]))
-        elif _NAME.fullmatch(line):
-            entries.append(line)
+        elif name := _NAME.fullmatch(line):
+            entries.append(name[1])
         else:
             raise PotflowError(
                 f"{path}, line {number}: {line[:60]!r} is not a structure's id, a file's name "

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import IO, NamedTuple
 
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 
 MAX_ATOMS = 10_000_000
 _COUNT_LINE_BYTES = 1024
 _QM9_TAGS = (b"gdb", b"gdb9")
 _QM9_TRAILING_LINES = 3
+
+
+class FrameError(PotflowError):
+    """Text that makes no sense, which damage to its archive could explain."""
 
 
 class Frame(NamedTuple):
@@ -30,9 +34,13 @@ class Frame(NamedTuple):
     def refusal(self, message: str) -> PotflowError:
         return _refusal(self.file, self.number, self.line, message)
 
+    def mismatch(self, message: str) -> PotflowError:
+        """For a sound frame that does not have what the config asks for."""
+        return PotflowError(str(self.refusal(message)))
+
 
 def _refusal(file: str, number: int, line: int, message: str) -> PotflowError:
-    return PotflowError(f"{file}, frame {number} (line {line}): {message}")
+    return FrameError(f"{file}, frame {number} (line {line}): {message}")
 
 
 def split_frames(stream: IO[bytes], file: str) -> Iterator[Frame]:
@@ -43,7 +51,7 @@ def split_frames(stream: IO[bytes], file: str) -> Iterator[Frame]:
             raw = stream.readline(_COUNT_LINE_BYTES)
             if not raw:
                 if number == 0:
-                    raise PotflowError(f"{file}: empty. Remove it, or copy it again.")
+                    raise FrameError(f"{file}: empty. Remove it, or copy it again.")
                 return
             line += 1
             text = raw.removeprefix(BOM_UTF8).strip()
@@ -62,6 +70,11 @@ def split_frames(stream: IO[bytes], file: str) -> Iterator[Frame]:
             )
         if index is not None and lines[size].lstrip()[:1].isalpha():
             raise frame.refusal(f"more than the {size} atoms that it declares. Mend the count.")
+        if index is None and not lines[-1][-1:].isspace():
+            warn(
+                f"{file}: the last line has no line end, so its last number may be cut short. "
+                "Check it, and end the line."
+            )
         yield frame
         line += 1 + expected
 

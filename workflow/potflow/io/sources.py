@@ -46,6 +46,10 @@ def _is_hidden(name: PurePath) -> bool:
     return any(part.startswith(".") and part != ".." for part in name.parts)
 
 
+def unreadable(path: Path, error: OSError) -> PotflowError:
+    return PotflowError(f"{path}: {error.strerror}. Check the path and its permissions.")
+
+
 def download_name(source: Source) -> str:
     """Named by its checksum, so that a change of mirrors fetches nothing again."""
     return source.sha256[:16] if source.sha256 else digest(source.urls)
@@ -68,7 +72,13 @@ def find_files(
                 f"{source.path}: one sha256 for {len(paths)} files. List each file with its own."
             )
         for path in paths:
-            found.setdefault(path.resolve(), (path, source))
+            if path.is_symlink() and not path.exists():
+                raise PotflowError(f"{path}: a link to nothing. Mend or remove it.")
+            first_path, first = found.setdefault(path.resolve(), (path, source))
+            if source.sha256 and first.sha256 not in (None, source.sha256):
+                raise PotflowError(f"{path}: listed twice, with two sha256. Keep the right one.")
+            if source.sha256:
+                found[path.resolve()] = (first_path, source)
     names = _names([path for path, _ in found.values()])
     files = [SourceFile(p, names[p], s.sha256, bool(s.urls)) for p, s in found.values()]
     return sorted(files, key=lambda file: file.name)
@@ -110,7 +120,11 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for path in paths:
         if not path.name.startswith("."):
             yield from _walk(path, visited) if path.is_dir() else [path]
 

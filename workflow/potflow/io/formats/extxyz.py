@@ -83,7 +83,8 @@ def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
     names, widths = fields[0::3], fields[2::3]
     if len(fields) % 3 or len(set(names)) < len(names) or not all(map(str.isdecimal, widths)):
         raise frame.refusal(
-            f"`Properties` must be distinct name:type:count triples, as in {_PLAIN_COLUMNS.decode()}."
+            "`Properties` must be distinct name:type:count triples, "
+            f"as in {_PLAIN_COLUMNS.decode()}."
         )
     rows = atom_words(frame, sum(map(int, widths)))
     columns, start = {}, 0
@@ -121,7 +122,7 @@ def _missing(frame: Frame, found: Mapping[str, Any], label: str, cause: str) -> 
     if not keys:
         return frame.refusal(f"{cause}. Add `{label}=VALUE` to the frame's second line.")
     example = next((key for key in keys if label in key.lower()), "NAME")
-    return frame.refusal(
+    return frame.mismatch(
         f"{cause}. Keys found: {', '.join(keys)}. "
         f"Choose one with `keys: {{{label}: {example}}}` under the dataset."
     )

@@ -46,11 +46,11 @@ def _energy_column(frame: Frame, labels: Labels) -> int:
     for quantity in labels.stated_units & _UNITS.keys():
         unit, size = _UNITS[quantity]
         if labels.sizes[quantity] != size:
-            raise frame.refusal(
+            raise frame.mismatch(
                 f"QM9 states its {quantity} in {unit}, but `units` says otherwise. Remove `units`."
             )
     for label in labels.keys.keys() - {"energy"}:
-        raise frame.refusal(f"QM9 has no {label}. Remove `{label}` from `keys`.")
+        raise frame.mismatch(f"QM9 has no {label}. Remove `{label}` from `keys`.")
     key = labels.keys.get("energy", "U0")
     name = key.lower()
     if name in _ENERGY_COLUMNS:
@@ -61,4 +61,4 @@ def _energy_column(frame: Frame, labels: Labels) -> int:
         cause = "is a heat capacity, and a potential is an energy that is a sum over atoms"
     else:
         cause = "is not a property of QM9"
-    raise frame.refusal(f"`{key}` {cause}. {_CHOOSE}")
+    raise frame.mismatch(f"`{key}` {cause}. {_CHOOSE}")

@@ -1,0 +1,101 @@
+"""Decoding keeps every structure, under a lasting id, however the work is divided."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from ase.build import bulk
+from numpy.testing import assert_array_equal
+
+from potflow.data.catalogue import Catalogue
+from potflow.data.decode import read_tables
+from potflow.data.table import Table
+from potflow.errors import PotflowError
+from samples import (
+    DEMO,
+    decode_sources,
+    extxyz_text,
+    labelled,
+    molecules,
+    put,
+    read,
+    refusal,
+    structures_in,
+)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    monkeypatch.setattr("potflow.data.decode.TASK_ATOMS", 20)
+
+
+def test_the_demo_has_the_molecules_that_its_readme_counts():
+    assert decode_sources(DEMO, threads=2)["structures"] == 4000
+    catalogue = Catalogue.load(Path("decoded"))
+    holding = (catalogue.counts_of([1, 6, 7, 8, 9]) > 0).sum(axis=0)
+    assert holding.tolist() == [3998, 4000, 2523, 3378, 70]
+    assert catalogue.ids[0].decode().endswith("qm9-demo.tar.bz2/dsgdb9nsd_000015.xyz@0")
+
+
+def test_counts_tell_what_was_read_and_which_labels_it_has():
+    frames = [*molecules(3), labelled(bulk("Si"), energy=-1, stress=[1, 2, 3, 4, 5, 6])]
+    counts = decode_sources(put("a.xyz", extxyz_text(frames)), exclude=[put("x", "a.xyz@0")])
+    assert counts == {
+        "read": 4,
+        "excluded": 1,
+        "structures": 3,
+        "atoms": sum(map(len, frames[1:])),
+        "with_forces": 2,
+        "with_stress": 1,
+        "periodic": 1,
+        "elements": ["H", "C", "O", "Si"],
+    }
+
+
+def test_ids_stay_the_same_when_files_are_added():
+    put("d/m.xyz", extxyz_text(molecules(3)))
+    before = {s.id: s.energy for s in read("d")}
+    for name in ("d/a.xyz", "d/sub/m.xyz", "e/m.xyz"):
+        put(name, extxyz_text(molecules(2, seed=1)))
+    after = {s.id: s.energy for s in read("e", "d")}
+    assert list(before) == ["d/m.xyz@0", "d/m.xyz@1", "d/m.xyz@2"]
+    assert before.items() < after.items()
+
+
+def test_cores_and_shards_change_nothing(small_tasks):
+    put("a.xyz", extxyz_text(molecules(80)))
+    decode_sources("a.xyz", folder="one")
+    decode_sources("a.xyz", folder="many", threads=2, shard_atoms=50)
+    (one,), many = read_tables(Path("one")), list(read_tables(Path("many")))
+    assert len(many) > 4
+    for name, column in vars(Table.joined(many)).items():
+        assert_array_equal(column, getattr(one, name))
+
+
+def test_the_catalogue_joins_shards_of_different_elements(small_tasks):
+    frames = [*molecules(9), labelled(bulk("Si") * 3, energy=-1), labelled(bulk("Li"), energy=-2)]
+    decode_sources(put("a.xyz", extxyz_text(frames)), shard_atoms=1)
+    catalogue = Catalogue.load(Path("decoded"))
+    for counts, atoms in zip(catalogue.counts, frames, strict=True):
+        found = Counter(dict(zip(catalogue.elements, counts, strict=True)))
+        assert +found == Counter(atoms.numbers)
+    assert catalogue.energies.tolist() == [atoms.get_potential_energy() for atoms in frames]
+
+
+def test_a_late_refusal_from_a_worker_keeps_its_words_and_leaves_no_shards(small_tasks):
+    put("a.xyz", extxyz_text(molecules(80)) + "1\nenergy=1\nQ 0 0 0\n")
+    message = refusal("a.xyz", threads=2, shard_atoms=50)
+    assert message.startswith("a.xyz, frame 80 ")
+    assert "'Q' is not an element" in message
+
+
+def test_a_refusal_keeps_the_result_of_the_last_good_decoding():
+    decode_sources(put("a.xyz", extxyz_text(molecules(3))))
+    with pytest.raises(PotflowError):
+        decode_sources(put("a.xyz", "spoilt"))
+    assert len(structures_in()) == 3
