@@ -58,9 +58,14 @@ def build_cache(
             entry["offset"] += offset
             entries.append(entry)
             offset += len(data)
+        catalogue, found = Catalogue.load(structures), sum(map(len, entries))
+        if found != len(catalogue):
+            raise PotflowError(
+                f"{structures}: has {found} of its {len(catalogue)} structures. {REMAKE}"
+            )
         index = np.concatenate(entries)
         write_arrays(partial_folder / "index.npz", {"records": index})
-        Catalogue.load(structures).save(partial_folder)
+        catalogue.save(partial_folder)
         description = {
             "format": FORMAT,
             "cutoff": cutoff,

@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from vesin import NeighborList
 
+from potflow.errors import PotflowError
 from potflow.structure import Structure
+
+# In Å. No matter is denser, and the pairs of such a cell would fill the memory.
+_LEAST_SPACING = 0.3
+# In Å. Far beyond this, a count of cells no longer fits in 32 bits.
+_FARTHEST = 1e7
+_SAME_PLACE = 1e-6
 
 
 class Pairs(NamedTuple):
@@ -27,7 +34,27 @@ def _finder(cutoff: float) -> NeighborList:
 
 
 def find_pairs(structure: Structure, cutoff: float) -> Pairs:
-    atoms, shifts = _finder(cutoff).compute(
-        structure.positions, structure.cell, structure.pbc, "PS"
+    if structure.pbc.any():
+        _check_cell(structure)
+    atoms, shifts, distances = _finder(cutoff).compute(
+        structure.positions, structure.cell, structure.pbc, "PSd"
     )
+    if len(distances) and distances.min() < _SAME_PLACE:
+        first, second = sorted(atoms[distances.argmin()])
+        raise _impossible(structure, f"atoms {first} and {second} are in one place. Remove one")
     return Pairs(atoms.astype(np.int32), shifts.astype(np.int32, copy=False))
+
+
+def _check_cell(structure: Structure) -> None:
+    vectors = structure.cell[structure.pbc]
+    room = np.sqrt(abs(np.linalg.det(vectors @ vectors.T)))  # a length, an area or a volume
+    # A slab or a wire has room for any number of atoms in its open directions.
+    atoms = len(structure.numbers) if len(vectors) == 3 else 1
+    if room < atoms * _LEAST_SPACING ** len(vectors):
+        raise _impossible(structure, "the cell is too small for its atoms. Check `units`")
+    if np.abs(structure.positions).max() > _FARTHEST:
+        raise _impossible(structure, f"an atom is over {_FARTHEST:g} Å away. Check `units`")
+
+
+def _impossible(structure: Structure, cause: str) -> PotflowError:
+    return PotflowError(f"{structure.id}: {cause}, or list this id in `exclude`.")

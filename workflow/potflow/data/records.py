@@ -52,7 +52,8 @@ def features_of(structure: Structure, pairs: Pairs) -> list[bytes]:
 
 def encode_record(values: list[bytes]) -> tuple[bytes, list[int]]:
     """The framed record, and the offset in it at which each value starts."""
-    pieces, starts, size = [], [], 0
+    pieces: list[bytes] = []
+    starts, size = [], 0
     for name, value in zip(FEATURES, values, strict=True):
         prefix = _entry_prefix(name, len(value))
         pieces += (prefix, value)

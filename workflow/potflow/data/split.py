@@ -11,7 +11,7 @@ from potflow.config import PARTS, Split
 from potflow.data.catalogue import Catalogue
 from potflow.data.shuffle import scramble
 from potflow.errors import PotflowError
-from potflow.files import staged
+from potflow.files import damaged, open_result, staged
 from potflow.structure import Integers
 
 
@@ -61,5 +61,11 @@ def write_split(path: Path, catalogue: Catalogue, parts: Mapping[str, Integers])
 
 
 def read_split(path: Path) -> dict[str, Integers]:
-    table = pd.read_csv(path, usecols=["part", "row"])
+    with open_result(path) as stream:
+        try:
+            table = pd.read_csv(stream, usecols=["part", "row"], dtype={"row": np.int64})
+        except ValueError as error:
+            raise damaged(path, error) from None
+    if table.empty:
+        raise damaged(path, "it lists no structure")
     return {str(part): rows.to_numpy() for part, rows in table.groupby("part", sort=False)["row"]}
