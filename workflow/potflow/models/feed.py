@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 
+import numpy as np
 import tensorflow as tf
 
 from potflow.data.batches import Batch, Batcher
@@ -20,31 +21,31 @@ BATCH_SPEC = Batch(
     energies=tf.TensorSpec([None], tf.float32),
     weights=tf.TensorSpec([None], tf.float32),
 )
+_EMPTY = Batch(*(np.empty((0, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in BATCH_SPEC))
 
 
 class Feed:
     def __init__(self, schedule: Schedule, dress: Dress) -> None:
         self.schedule = schedule
         self._batcher = Batcher(schedule.part.cache, dress)
-        self._failure: Exception | None = None
+        self._failures: dict[int, Exception] = {}
 
     def batches(self, start: int = 0) -> Generator[Batch, None, None]:
         """Batches from number `start` on. None before it is read."""
         numbers = tf.data.Dataset.range(start, len(self.schedule))
-        try:
-            yield from numbers.map(self._tensors).prefetch(PREFETCH_BATCHES)
-        except tf.errors.OpError:
-            # tf.data passes on only the text of an error, inside a traceback.
-            if self._failure is not None:
-                raise self._failure from None
-            raise
+        batches = numbers.map(self._tensors).prefetch(PREFETCH_BATCHES)
+        for number, batch in enumerate(batches, start):
+            if number in self._failures:
+                raise self._failures.pop(number)
+            yield batch
 
     def _arrays(self, number: int) -> Batch:
         try:
             return self._batcher(*self.schedule[int(number)])
         except Exception as error:
-            self._failure = self._failure or error
-            raise
+            # Raised here, TensorFlow would print its traceback, and pass on only its text.
+            self._failures[int(number)] = error
+            return _EMPTY
 
     @tf.autograph.experimental.do_not_convert
     def _tensors(self, number: tf.Tensor) -> Batch:

@@ -104,6 +104,12 @@ class Loop:
             f"Earlier checkpoints stay in {self._checkpoints}."
         )
 
+    def _not_finite(self, what: str) -> PotflowError:
+        return PotflowError(
+            f"{what} is not finite at step {self.state.step}. Lower `learning_rate`. "
+            f"Earlier checkpoints stay in {self._checkpoints}."
+        )
+
     def _add_row(self) -> dict[str, float]:
         state = self.state
         steps = state.step - (state.history[-1]["step"] if state.history else 0)
@@ -115,9 +121,7 @@ class Loop:
         if self._validate:
             row |= self._validate()
             if not np.isfinite(row["validation_loss"]):
-                raise PotflowError(
-                    f"the validation loss is not finite at step {state.step}. Lower `learning_rate`."
-                )
+                raise self._not_finite("the validation loss")
             if state.best_loss is None or row["validation_loss"] < state.best_loss:
                 state.best_step, state.best_loss = state.step, row["validation_loss"]
                 self._best = self._step.average.get_weights()
@@ -134,6 +138,9 @@ class Loop:
             "best": self._best,
             "optimizer": {str(number): slot.numpy() for number, slot in enumerate(slots)},
         }
+        # A step's loss comes before its update, so it does not show that the update went wrong.
+        if not all(np.isfinite(a).all() for group in arrays.values() for a in group.values()):
+            raise self._not_finite("a weight or the optimizer's state")
         return Checkpoint(self.state, arrays)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
