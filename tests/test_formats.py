@@ -235,6 +235,7 @@ def test_a_bad_frame_is_refused_with_its_place_and_cause(text, cause):
         (b"", "empty"),
         (b"<!DOCTYPE html><html>", "a web page"),
         (frame().encode("utf-16"), "Save it as UTF-8"),
+        (frame().replace("\n", "\r"), "carriage return"),
         (b"PK\x03\x04\xff\x00", "reads extxyz and QM9"),
     ],
 )

@@ -90,6 +90,8 @@ def _not_a_count(text: bytes, number: int) -> str:
     found = f"expected a count of atoms from 1 to {MAX_ATOMS:,}, found {repr(text[:40])[1:]}."
     if number > 0:
         return f"{found} Check the atom count of the frame before."
+    if text.partition(b"\r")[0].strip().isdigit() and b"\r" in text:
+        return "its lines end in a bare carriage return. Save it with Unix or Windows line ends."
     if text.lower().startswith((b"<!doctype html", b"<html")):
         return "this is a web page, not data. Download the file itself."
     if text.startswith((b"\xff\xfe", b"\xfe\xff")):
