@@ -14,7 +14,7 @@ from potflow.config import NAME_PATTERN
 from potflow.pipeline import layout
 from potflow.pipeline.flow import Flow
 
-flow = Flow(workflow, config)
+flow = Flow(workflow)
 
 
 wildcard_constraints:

@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 from ase.units import Hartree
-from measure import measure
-from step import step_rates
 
+from measure import measure
 from potflow.config import Training
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
@@ -25,6 +24,7 @@ from potflow.data.split import read_split
 from potflow.files import read_json
 from potflow.training.devices import use_device
 from potflow.units import KCAL_PER_MOL
+from step import step_rates
 
 POTFLOW = [sys.executable, "-m", "potflow"]
 TRAINING = {"steps": 10_000, "batch_size": 100}

@@ -35,7 +35,7 @@ def cache_times(project):
 
 
 def test_each_structure_is_predicted_once_and_its_id_leads_to_its_frame(finished):
-    table = pd.read_csv(finished / RUN / "predictions.csv", float_precision="round_trip")
+    table = pd.read_csv(finished / RUN / "predictions.csv")
     assert list(table) == ["id", "part", "atoms", "energy", "energy_predicted"]
     assert table["part"].value_counts().to_dict() == {"train": 80, "validation": 10, "test": 10}
     assert table["id"].is_unique
@@ -45,7 +45,7 @@ def test_each_structure_is_predicted_once_and_its_id_leads_to_its_frame(finished
 
 
 def test_metrics_summary_and_terminal_agree_with_the_predictions(finished):
-    table = pd.read_csv(finished / RUN / "predictions.csv", float_precision="round_trip")
+    table = pd.read_csv(finished / RUN / "predictions.csv")
     errors = (table["energy"] - table["energy_predicted"]).abs().groupby(table["part"]).mean()
     summary = pd.read_csv(finished / "results/summary.csv").set_index("part")
     for part, error in errors.items():
@@ -114,9 +114,9 @@ def test_new_cutoff_rebuilds_the_cache_and_decodes_nothing(project):
     assert pairs[0] < pairs[1]
 
 
-def test_new_split_keeps_the_cache(project):
-    project.dataset["split"]["seed"] = 1
-    assert project.due() == {"split", "dress"} | RUN_JOBS
+def test_new_split_on_the_command_line_keeps_the_cache(project):
+    override = "datasets={toy: {split: {seed: 1}}}"
+    assert project.due("--config", override) == {"split", "dress"} | RUN_JOBS
 
 
 def test_settings_that_change_no_result_rerun_nothing(project):

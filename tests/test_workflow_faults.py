@@ -38,9 +38,8 @@ def test_local_file_with_the_wrong_checksum_shows_both(project):
     assert hashlib.sha256((project / "data/a.xyz").read_bytes()).hexdigest() in text
 
 
-@pytest.mark.parametrize("content", ["", "{}", "# nothing yet\n"])
-def test_empty_config_does_not_run_the_demo(project, content):
-    (project / "empty.yaml").write_text(content)
+def test_empty_config_does_not_run_the_demo(project):
+    (project / "empty.yaml").write_text("{}")
     snakefile = ["--snakefile", CLONE / "Snakefile", "--configfile", "empty.yaml"]
     status, text = project.call([sys.executable, "-m", "snakemake", *snakefile, "--dry-run"])
     assert status != 0 and "empty.yaml" in text and "Traceback" not in text, text

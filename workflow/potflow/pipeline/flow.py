@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
-from snakemake.utils import available_cpu_count
+from snakemake.utils import available_cpu_count, update_config
 
 from potflow.bundle_files import demo_config
+from potflow.config import Config
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import digest
@@ -27,18 +28,25 @@ _STARTED = STATE / "started"
 _THREADS_ON_A_CLUSTER = 4
 
 
+def _checked_config(workflow: Any) -> Config:
+    """Read again, as Snakemake's reader lets a repeated key pass, and takes 010 for 8."""
+    files = [Path(os.path.relpath(file)) for file in workflow.overwrite_configfiles or ()]
+    layers = [*map(read_yaml, files)]
+    if overrides := workflow.config_settings.config:
+        layers.append(overrides)
+    given: dict[str, Any] = {}
+    for layer in layers or [demo_config()]:
+        update_config(given, layer)
+    return check_config(given, " and ".join(map(str, files)) or "the config")
+
+
 class Flow:
     """Checks the config and its files on creation. A fault there ends the process."""
 
-    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+    def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
         with refusals():
-            files = [Path(file) for file in workflow.overwrite_configfiles or ()]
-            for file in files:
-                read_yaml(file)  # Snakemake's reader lets a repeated key pass
-            origin = " and ".join(map(os.path.relpath, files)) or "the config"
-            given = config if config or files else demo_config()
-            self.plan = make_plan(check_config(given, origin))
+            self.plan = make_plan(_checked_config(workflow))
             # A file of its own for each plan, so that a dry run cannot change a running one.
             text = self.plan.model_dump_json()
             self._plan_file = STATE / f"plan-{digest(text)}.json"

@@ -1,5 +1,7 @@
 """Sets up TensorFlow's devices and threads. This must come before its first operation."""
 
+import os
+
 import tensorflow as tf
 
 from potflow.errors import PotflowError
@@ -7,6 +9,8 @@ from potflow.errors import PotflowError
 
 def use_device(device: str, threads: int) -> str:
     """Apply `device` (auto, cpu or gpu), and name what will compute."""
+    # Otherwise each step maps its scratch memory anew, and takes thousands of page faults.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(1)
     # On by default, it keeps only 10 bits of each factor.

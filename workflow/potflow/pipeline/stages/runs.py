@@ -66,7 +66,7 @@ def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 
 def _parts(plan: Plan, job: Job) -> dict[str, Part]:
     """The parts that this job reads: the split of the source, then each ready-made set."""
-    parts = {}
+    parts: dict[str, Part] = {}
     for name, maker in plan.caches(job.values[0]).items():
         if maker not in plan.needs(job):
             continue
