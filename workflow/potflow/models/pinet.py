@@ -59,6 +59,10 @@ class PiNet(keras.layers.Layer):
         ]
         self.built = True
 
+    def output_weights(self) -> list[keras.Variable]:
+        """Those that the energy is proportional to."""
+        return [block.energy.kernel for block in self.blocks]
+
     def call(self, graph: Graph) -> tf.Tensor:
         distances = tf.norm(graph.vectors, axis=1)
         basis = polynomial_basis(cosine_cutoff(distances, self.cutoff), self.n_basis)

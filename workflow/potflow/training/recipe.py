@@ -6,14 +6,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from potflow.config import Training
+from potflow.config import Model, Training
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
+from potflow.models.potential import Potential
 from potflow.training.soap import Soap
 
 # Errors above this share of the energy scale count linearly, so that outliers do not dominate.
 HUBER_WIDTH = 0.1
 MAX_GRADIENT_NORM = 1.0
+_FIRST_OUTPUT_SIZE = 0.01
 _SMALLEST_SCALE = 1e-4  # eV, for data that the dress fits exactly
 
 
@@ -21,6 +23,14 @@ def energy_scale(train: Part, dress: Dress) -> float:
     """The size, in eV, of one atom's share of what the dress leaves, if the shares are random."""
     residuals = dress.residuals(train.cache.catalogue)[train.rows]
     return max(float(np.sqrt(np.mean(residuals**2 / train.atoms))), _SMALLEST_SCALE)
+
+
+def untrained_potential(model: Model, train: Part, dress: Dress, seed: int) -> Potential:
+    """It predicts little but the dress, so that no steps go on unlearning a random output."""
+    potential = Potential(model, dress, energy_scale(train, dress), seed)
+    for weights in potential.network.output_weights():
+        weights.assign(_FIRST_OUTPUT_SIZE * weights)
+    return potential
 
 
 def energy_losses(errors: Any, scale: float) -> Any:

@@ -14,7 +14,7 @@ from potflow.files import digest, locked
 from potflow.models.potential import Potential
 from potflow.training.loop import Loop
 from potflow.training.progress import Progress
-from potflow.training.recipe import energy_scale
+from potflow.training.recipe import untrained_potential
 
 
 def train_run(
@@ -38,7 +38,7 @@ def train_run(
     # The dress follows from the contents, but its last digits can differ between machines.
     name = digest(version, contents, model.model_dump(), training.recipe(), seed)
     checkpoints = folder / "checkpoints" / name
-    potential = Potential(model, dress, energy_scale(train, dress), seed)
+    potential = untrained_potential(model, train, dress, seed)
     with locked(checkpoints, held_by="another training job"):
         loop = Loop(potential, train, validation, training, seed, checkpoints)
         state = loop.state
