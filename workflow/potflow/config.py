@@ -4,17 +4,21 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
+from ase.data import chemical_symbols
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
+    StrictBool,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
 from potflow.units import unit_size
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.+-]*"
@@ -74,6 +78,7 @@ Count = Annotated[int, BeforeValidator(_number), Field(gt=0)]
 Seed = Annotated[int, BeforeValidator(_number), Field(ge=0, lt=2**32)]
 Size = Annotated[int | float, BeforeValidator(_size)]
 Name = Annotated[str, BeforeValidator(_name)]
+Weight = Annotated[Number, Field(ge=0)]
 Widths = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -183,12 +188,43 @@ class Split(Section):
         return {part: getattr(self, part) for part in PARTS if getattr(self, part)}
 
 
+class Dressing(Section):
+    """Where the dress comes from. `auto` takes isolated atoms if the source has them all."""
+
+    origin: Literal["auto", "fit", "isolated_atoms", "given"] = "auto"
+    source: SomeSources | None = None
+    energies: Annotated[dict[str, Number], Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"origin": given.lower()}
+        if isinstance(given, dict) and given.keys() & set(chemical_symbols):
+            return {"energies": given}
+        return given
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        for name in self.energies or ():
+            if name not in chemical_symbols[1:]:
+                raise ValueError(f"`{name}` is not an element's symbol")
+        implied = [("given", self.energies), ("isolated_atoms", self.source)]
+        origins = {origin for origin, value in implied if value} | {self.origin} - {"auto"}
+        if len(origins) > 1 or (origins == {"given"} and not self.energies):
+            raise ValueError("give one of: fit, isolated_atoms, a `source`, each element's energy")
+        if origins:
+            self.origin = origins.pop()  # type: ignore[assignment]
+        return self
+
+
 class Dataset(Section):
     source: SomeSources
     exclude: Sources = []
     keys: Keys = Field(default_factory=Keys)
     units: Units = Field(default_factory=Units)
     split: Split = Field(default_factory=Split)
+    dress: Dressing = Field(default_factory=Dressing)
     validation_set: SomeSources | None = None
     test_sets: dict[Name, SomeSources] = {}
 
@@ -210,16 +246,51 @@ class Dataset(Section):
 
 
 class Model(Section):
-    """PiNet, by default as PiNN builds it."""
+    """The defaults here are those of PiNN's PiNet. A registered network may bring its own."""
 
-    name: Annotated[Literal["pinet"], BeforeValidator(_lower)] = "pinet"
+    name: str = "pinet"
     cutoff: Annotated[Number, Field(gt=0)] = 4.0
-    depth: Count = 4
+    cutoff_function: Annotated[Literal["f1", "f2"], BeforeValidator(_lower)] = "f1"
+    basis: Annotated[Literal["polynomial", "gaussian"], BeforeValidator(_lower)] = "polynomial"
     n_basis: Count = 4
+    gamma: Annotated[Number, Field(gt=0)] = 3.0
+    activation: Annotated[Literal["tanh", "silu", "gelu"], BeforeValidator(_lower)] = "tanh"
+    depth: Count = 4
     pp_nodes: Widths = [16, 16]
     pi_nodes: Widths = [16, 16]
     ii_nodes: Widths = [16, 16]
     out_nodes: Widths = [16, 16]
+    rank: Annotated[Literal[3, 5], BeforeValidator(_number)] | None = None
+    options: dict[str, JsonValue] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (network := NETWORKS.get(str(given.get("name")).lower())):
+            blank = {key for key, value in given.items() if value is None}
+            return network.defaults | given | {k: network.defaults.get(k) for k in blank}
+        return given
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name.lower() in NETWORKS:
+            return name.lower()
+        if not OWN_NETWORK.fullmatch(name):
+            choices = ", ".join(NETWORKS)
+            raise ValueError(f"expected {choices} or `module:Class` for your own, not {name!r}")
+        return name
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        for key in ("rank", "options") if self.name in NETWORKS else ():
+            if getattr(self, key) is not None and key not in NETWORKS[self.name].defaults:
+                raise ValueError(f"{self.name} has no `{key}`. Remove it")
+        return self
+
+    def identity(self) -> list[Any]:
+        """All that says which network this is."""
+        return [self.model_dump(), code_digest(self.name)]
 
 
 class Training(Section):
@@ -233,6 +304,11 @@ class Training(Section):
         default_factory=lambda given: int(DEFAULT_WARMUP_SHARE * given["steps"])
     )
     average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
+    loss: Annotated[Literal["huber", "absolute", "squared"], BeforeValidator(_lower)] = "huber"
+    per_atom: StrictBool = False
+    energy_weight: Weight = 1.0
+    forces_weight: Weight = 1.0
+    stress_weight: Weight = 1.0
     checkpoint_steps: Count = 1000
     device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_lower)] = "auto"
     threads: Count | None = None

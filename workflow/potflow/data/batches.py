@@ -1,15 +1,17 @@
-"""Records as flat arrays, padded to a given shape."""
+"""Structures as flat arrays, padded to a given shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from potflow.data.cache import Cache
 from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
-from potflow.structure import Integers
+from potflow.structure import Floats, Integers
 
 
 class Shape(NamedTuple):
@@ -24,7 +26,7 @@ class Batch(NamedTuple):
     """NumPy arrays on the host, and tensors in a compiled function.
 
     Padding atoms belong to one structure past the last, and padding pairs join the last atom to
-    itself at a distance beyond the cutoff.
+    itself at a distance beyond the cutoff. A label that is missing, or is padding, is NaN.
     """
 
     species: Any  # (atoms,) places in the model's list of elements
@@ -32,8 +34,23 @@ class Batch(NamedTuple):
     first: Any  # (pairs,) each pair once
     second: Any  # (pairs,)
     vectors: Any  # (pairs, 3) from first to second, in Å
-    energies: Any  # (structures,) labels less the dress, in eV
     weights: Any  # (structures,) 1, or 0 for padding
+    energies: Any  # (structures,) labels less the dress, in eV
+    forces: Any  # (atoms, 3) labels, in eV/Å
+    virials: Any  # (structures, 6) labels: −volume × stress, in eV
+
+
+class Geometry(NamedTuple):
+    """Some structures, end to end. `ends` counts atoms from the start of each structure."""
+
+    atoms: Integers  # (structures,)
+    pairs: Integers  # (structures,)
+    numbers: NDArray[Any]  # (atoms,)
+    positions: Floats  # (atoms, 3)
+    ends: NDArray[Any]  # (pairs, 2)
+    periodic: NDArray[np.bool_]  # (structures,)
+    cells: Floats  # (structures, 3, 3)
+    shifts: NDArray[Any]  # (pairs of the periodic structures, 3)
 
 
 @dataclass(frozen=True)
@@ -54,51 +71,80 @@ class Part:
     def pairs(self) -> Integers:
         return self.cache.pairs[self.rows]
 
+    def has(self, label: str) -> NDArray[np.bool_]:
+        """For each row, whether it has this label: energy, forces or stress."""
+        return self.cache.has(label)[self.rows]
+
     def made_of(self, elements: list[int]) -> "Part":
         """Without the structures that have any other element."""
         return Part(self.cache, self.rows[self.cache.catalogue.made_of(elements)[self.rows]])
+
+
+def species_of(numbers: NDArray[Any], elements: Sequence[int]) -> NDArray[np.int32]:
+    """Each atom's place in `elements`."""
+    places = np.full(256, -1, dtype=np.int32)
+    places[list(elements)] = np.arange(len(elements))
+    species = places[numbers]
+    if (species < 0).any():
+        unseen = ", ".join(symbols(np.unique(numbers[species < 0])))
+        raise PotflowError(f"the model has not seen {unseen}. Train one on data that has it.")
+    return species
+
+
+def unlabelled_batch(
+    geometry: Geometry, elements: Sequence[int], cutoff: float, shape: Shape
+) -> Batch:
+    atoms, pairs, periodic = geometry.atoms, geometry.pairs, geometry.periodic
+    starts = np.repeat(np.cumsum(atoms) - atoms, pairs)
+    first, second = geometry.ends[:, 0] + starts, geometry.ends[:, 1] + starts
+    # In float64, so that a structure far from the origin loses nothing.
+    vectors = geometry.positions.take(second, axis=0) - geometry.positions.take(first, axis=0)
+    if periodic.any():
+        cells = np.repeat(geometry.cells[periodic], pairs[periodic], axis=0)
+        vectors[np.repeat(periodic, pairs)] += np.einsum("pa,pax->px", geometry.shifts, cells)
+    owners = np.repeat(np.arange(len(atoms)), atoms)
+    return Batch(
+        species=_padded(species_of(geometry.numbers, elements), shape.atoms, 0, np.int32),
+        owners=_padded(owners, shape.atoms, shape.structures, np.int32),
+        first=_padded(first, shape.pairs, shape.atoms - 1, np.int32),
+        second=_padded(second, shape.pairs, shape.atoms - 1, np.int32),
+        vectors=_padded(vectors, shape.pairs, cutoff, np.float32),
+        weights=_padded(np.ones(len(atoms)), shape.structures, 0, np.float32),
+        energies=np.full(shape.structures, np.nan, np.float32),
+        forces=np.full((shape.atoms, 3), np.nan, np.float32),
+        virials=np.full((shape.structures, 6), np.nan, np.float32),
+    )
 
 
 class Batcher:
     """Makes batches of a cache's rows, for a model with this dress."""
 
     def __init__(self, cache: Cache, dress: Dress) -> None:
-        self._cache = cache
+        self._cache, self._elements = cache, dress.elements
         self._residuals = dress.residuals(cache.catalogue)
-        self._species = np.full(256, -1, dtype=np.int32)
-        self._species[dress.elements] = np.arange(len(dress.elements))
 
     def __call__(self, rows: Integers, shape: Shape) -> Batch:
         records = self._cache.read(rows)
-        atoms, pairs = self._cache.atoms[rows], self._cache.pairs[rows]
-        numbers = records["numbers"]
-        species = self._species[numbers]
-        if (species < 0).any():
-            unseen = ", ".join(symbols(np.unique(numbers[species < 0])))
-            raise PotflowError(f"the model has not seen {unseen}. Train one on data that has it.")
-
-        ends = records["pairs"].reshape(-1, 2)
-        starts = np.repeat(np.cumsum(atoms) - atoms, pairs)
-        first, second = ends[:, 0] + starts, ends[:, 1] + starts
-        # In float64, so that a structure far from the origin loses nothing.
-        positions = records["positions"].reshape(-1, 3)
-        vectors = positions.take(second, axis=0) - positions.take(first, axis=0)
-        shifted = records.has("shifts")
-        if shifted.any():
-            cells = np.repeat(records["cell"].reshape(-1, 3, 3)[shifted], pairs[shifted], axis=0)
-            shifts = records["shifts"].reshape(-1, 3)
-            vectors[np.repeat(shifted, pairs)] += np.einsum("pa,pax->px", shifts, cells)
-
-        owners = np.repeat(np.arange(len(rows)), atoms)
-        return Batch(
-            species=_padded(species, shape.atoms, 0, np.int32),
-            owners=_padded(owners, shape.atoms, shape.structures, np.int32),
-            first=_padded(first, shape.pairs, shape.atoms - 1, np.int32),
-            second=_padded(second, shape.pairs, shape.atoms - 1, np.int32),
-            vectors=_padded(vectors, shape.pairs, self._cache.cutoff, np.float32),
-            energies=_padded(self._residuals[rows], shape.structures, 0, np.float32),
-            weights=_padded(np.ones(len(rows)), shape.structures, 0, np.float32),
+        geometry = Geometry(
+            atoms=self._cache.atoms[rows],
+            pairs=self._cache.pairs[rows],
+            numbers=records["numbers"],
+            positions=records["positions"].reshape(-1, 3),
+            ends=records["pairs"].reshape(-1, 2),
+            periodic=records.has("shifts"),
+            cells=records["cell"].reshape(-1, 3, 3),
+            shifts=records["shifts"].reshape(-1, 3),
         )
+        batch = unlabelled_batch(geometry, self._elements, self._cache.cutoff, shape)
+        batch.energies[: len(rows)] = self._residuals[rows]
+        if (labelled := records.has("forces")).any():
+            places = np.flatnonzero(np.repeat(labelled, geometry.atoms))
+            batch.forces[places] = records["forces"].reshape(-1, 3)
+        if (labelled := records.has("stress")).any():
+            volumes = np.abs(np.linalg.det(geometry.cells[labelled]))
+            stresses = records["stress"].reshape(-1, 6)
+            batch.virials[np.flatnonzero(labelled)] = -volumes[:, None] * stresses
+        return batch
 
 
 def _padded(values: Any, length: int, fill: float, dtype: type) -> Any:

@@ -103,11 +103,17 @@ class Records:
     def has(self, feature: str) -> NDArray[np.bool_]:
         return self._index["sizes"][:, _COLUMN[feature]] > 0
 
+    def texts(self, feature: str) -> list[str]:
+        return [value.decode() for value in self._values(feature)]
+
     def __getitem__(self, feature: str) -> NDArray[Any]:
+        return np.frombuffer(b"".join(self._values(feature)), FEATURES[feature])
+
+    def _values(self, feature: str) -> list[bytes]:
         starts = self._index["starts"][:, _COLUMN[feature]]
         stops = starts + self._index["sizes"][:, _COLUMN[feature]]
         spans = zip(self._records, starts.tolist(), stops.tolist(), strict=True)
-        return np.frombuffer(b"".join([record[a:b] for record, a, b in spans]), FEATURES[feature])
+        return [record[a:b] for record, a, b in spans]
 
 
 class Cache:
@@ -131,6 +137,9 @@ class Cache:
                 self._shards.append(os.open(_shard_path(folder, number), os.O_RDONLY))
             except FileNotFoundError as error:
                 raise PotflowError(f"{error.filename}: missing. {REMAKE}") from None
+
+    def has(self, feature: str) -> NDArray[np.bool_]:
+        return self._index["sizes"][:, _COLUMN[feature]] > 0
 
     def read(self, rows: Integers) -> Records:
         index = self._index[rows]

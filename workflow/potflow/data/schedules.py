@@ -7,13 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from potflow.data.batches import Part, Shape
+from potflow.data.shapes import sizes_for, smallest_fitting
 from potflow.data.shuffle import scramble
 from potflow.structure import Integers
 
-# Each shape costs a compilation, so the next one is this much larger.
-_GROWTH = 1.5
 _STEPS_SURVEYED = 20_000
-_PREDICTION_SHAPE = Shape(structures=256, atoms=2048, pairs=12_288)
+PREDICTION_SHAPE = Shape(structures=256, atoms=2048, pairs=12_288)
 
 
 class Schedule(Protocol):
@@ -22,10 +21,6 @@ class Schedule(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, number: int) -> tuple[Integers, Shape]: ...
-
-
-def _rounded_up(size: float) -> int:
-    return max(1, -(-int(size) // 16)) * 16
 
 
 class Shuffled:
@@ -39,21 +34,15 @@ class Shuffled:
         self.batch_size = min(batch_size, len(part))
         self._steps, self._seed = steps, seed
         self._epoch: Callable[[int], Integers] = lru_cache(maxsize=2)(self._order)
-        # The largest batch sets the main shape, so that even data compiles only once.
-        sizes = [self._size(self._rows(n)) for n in range(min(steps, _STEPS_SURVEYED))]
-        self._largest = np.max(sizes, axis=0)
+        surveyed = [self._size(self._rows(n)) for n in range(min(steps, _STEPS_SURVEYED))]
+        self._sizes = sizes_for(np.array(surveyed), repeats=steps / len(surveyed))
 
     def __len__(self) -> int:
         return self._steps
 
     def __getitem__(self, number: int) -> tuple[Integers, Shape]:
         rows = self._rows(number)
-        atoms, pairs = self._size(rows)
-        most_atoms, most_pairs = self._largest
-        share = max(atoms / most_atoms, pairs / most_pairs)
-        scale = _GROWTH ** np.ceil(np.log(share) / np.log(_GROWTH))
-        room = _rounded_up(scale * most_atoms + 0.5), _rounded_up(scale * most_pairs + 0.5)
-        return rows, Shape(self.batch_size, *room)
+        return rows, Shape(self.batch_size, *smallest_fitting(self._sizes, self._size(rows)))
 
     def _order(self, epoch: int) -> Integers:
         places = np.arange(len(self.part), dtype=np.uint64)
@@ -78,7 +67,7 @@ class Packed:
     Only a structure too large for it gets a larger one, by itself.
     """
 
-    def __init__(self, part: Part, shape: Shape = _PREDICTION_SHAPE) -> None:
+    def __init__(self, part: Part, shape: Shape = PREDICTION_SHAPE) -> None:
         self.part = part
         self._shape = shape
         self._bounds = _pack((part.atoms, part.pairs), (shape.atoms - 1, shape.pairs), shape)

@@ -18,8 +18,10 @@ BATCH_SPEC = Batch(
     first=tf.TensorSpec([None], tf.int32),
     second=tf.TensorSpec([None], tf.int32),
     vectors=tf.TensorSpec([None, 3], tf.float32),
-    energies=tf.TensorSpec([None], tf.float32),
     weights=tf.TensorSpec([None], tf.float32),
+    energies=tf.TensorSpec([None], tf.float32),
+    forces=tf.TensorSpec([None, 3], tf.float32),
+    virials=tf.TensorSpec([None, 6], tf.float32),
 )
 _EMPTY = Batch(*(np.empty((0, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in BATCH_SPEC))
 

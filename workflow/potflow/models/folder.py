@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ def _settings(content: dict[str, Any], path: Path) -> Model:
     try:
         return Model(**content["network"])
     except ValidationError as error:
-        name = error.errors()[0]["loc"][0]
+        name = (*error.errors()[0]["loc"], "name")[0]
         raise PotflowError(
             f"{path}: potflow {__version__} cannot build a network with this `{name}`. "
             f"Use potflow {content['potflow']}, which wrote it, or a later one."
@@ -84,12 +85,12 @@ def _settings(content: dict[str, Any], path: Path) -> Model:
 
 
 def _dress(content: dict[str, Any]) -> Dress:
-    dress, elements = Dress.from_json(content["dress"]), content["elements"]
-    if sorted(elements) != sorted(dress.elements):
+    elements = content["elements"]
+    if sorted(elements) != sorted(Dress.from_json(content["dress"]).elements):
         raise ValueError("`elements` and `dress` name different elements")
     # The list gives the order of the network's inputs: a JSON tool may reorder the dress's keys.
-    energies = dict(zip(dress.elements, dress.energies, strict=True))
-    return Dress(elements, [_finite(energies[number]) for number in elements], dress.transferable)
+    dress = Dress.from_json(content["dress"], elements)
+    return replace(dress, energies=[_finite(energy) for energy in dress.energies])
 
 
 def _finite(value: Any) -> float:

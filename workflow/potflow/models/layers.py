@@ -1,37 +1,21 @@
 """The pieces that networks share. Every Dense has a name of its own, which model files use."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-Initializers = Iterator[keras.initializers.Initializer]
+from potflow.config import Model
+from potflow.models.network import Initializers
 
-
-class Graph(NamedTuple):
-    """Atoms and their ordered pairs. The second half of the pairs reverses the first."""
-
-    species: tf.Tensor  # (atoms,)
-    first: tf.Tensor  # (pairs,)
-    second: tf.Tensor  # (pairs,)
-    vectors: tf.Tensor  # (pairs, 3) from first to second, in Å
-
-
-def cosine_cutoff(distances: tf.Tensor, cutoff: float) -> tf.Tensor:
-    """Falls from 1 to 0 at the cutoff, with no slope there, and stays 0."""
-    inside = (tf.cos(math.pi / cutoff * distances) + 1) / 2
-    return tf.where(distances < cutoff, inside, tf.zeros_like(inside))
-
-
-def polynomial_basis(envelope: tf.Tensor, size: int) -> tf.Tensor:
-    """(pairs, size): the powers 1 to `size` of the cutoff function."""
-    powers = [envelope]
-    for _ in range(size - 1):
-        powers.append(powers[-1] * envelope)
-    return tf.stack(powers, axis=1)
+# Each is smooth and zero at zero, or a pair's share would not vanish at the cutoff.
+ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "tanh": tf.tanh,
+    "silu": lambda x: x * tf.sigmoid(x),
+    "gelu": tf.nn.gelu,
+    "linear": lambda x: x,
+}
 
 
 def dense(
@@ -45,18 +29,18 @@ def dense(
 
 
 class Stack(keras.layers.Layer):
-    """Dense layers, with tanh after each, the last too, unless it is `linear`."""
+    """Dense layers, with the activation after each, the last too. `widths` starts with the input."""
 
     def __init__(
         self,
         widths: Sequence[int],
+        activation: str,
         initializers: Initializers,
         name: str,
         use_bias: bool = True,
-        linear: bool = False,
     ) -> None:
         super().__init__(name=name)
-        self.linear = linear
+        self.activate = ACTIVATIONS[activation]
         self.stack = [
             dense(inputs, outputs, initializers, f"{name}_{number}", use_bias)
             for number, (inputs, outputs) in enumerate(pairwise(widths))
@@ -65,30 +49,50 @@ class Stack(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         for layer in self.stack:
-            x = layer(x) if self.linear else tf.tanh(layer(x))
+            x = self.activate(layer(x))
         return x
 
 
 class PairLayer(keras.layers.Layer):
     """Σ_b MLP([q_i, q_j])_kb · e_b: a radial function whose shape depends on both atoms.
 
-    `widths` starts with that of q. The last layer is widths[-1] × basis wide, b fastest.
+    `width` is that of q. The last layer is pi_nodes[-1] × n_basis wide, b fastest.
     """
 
-    def __init__(
-        self, widths: Sequence[int], basis: int, initializers: Initializers, name: str
-    ) -> None:
+    def __init__(self, width: int, settings: Model, initializers: Initializers, name: str) -> None:
         super().__init__(name=name)
-        self.channels, self.basis = widths[-1], basis
-        sizes = [2 * widths[0], *widths[1:-1], self.channels * basis]
+        self.channels, self.basis = settings.pi_nodes[-1], settings.n_basis
+        sizes = [2 * width, *settings.pi_nodes[:-1], self.channels * self.basis]
         self.entry = dense(sizes[0], sizes[1], initializers, f"{name}_entry")
-        self.rest = Stack(sizes[1:], initializers, name)
+        self.rest = Stack(sizes[1:], settings.activation, initializers, name)
         self.built = True
 
     def call(self, q: tf.Tensor, first: tf.Tensor, second: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
         # Two products for each atom, in place of one for each of its many pairs.
         of_first, of_second = tf.split(self.entry.kernel, 2)
         x = tf.gather(q @ of_first + self.entry.bias, first) + tf.gather(q @ of_second, second)
-        x = self.rest(tf.tanh(x))
+        x = self.rest(self.rest.activate(x))
         x = tf.reshape(x, (-1, self.channels, self.basis))
         return tf.reduce_sum(x * e[:, None, :], axis=2)
+
+
+class Readout(keras.layers.Layer):
+    """The end of a block: ε += w · Linear(p′), and p ← R p + p′. `width` is that of p."""
+
+    def __init__(
+        self, width: int, settings: Model, last: bool, initializers: Initializers, name: str
+    ) -> None:
+        super().__init__(name=f"{name}_readout")
+        new_width, nodes = settings.ii_nodes[-1], settings.out_nodes
+        self.out = Stack([new_width, *nodes], "linear", initializers, f"{name}_out")
+        self.energy = dense(nodes[-1], 1, initializers, f"{name}_energy", use_bias=False)
+        # Nothing reads the last block's p, so a layer for it would have no gradient.
+        self.last, self.residual = last, None
+        if width != new_width and not last:
+            self.residual = dense(width, new_width, initializers, f"{name}_residual", False)
+        self.built = True
+
+    def call(self, p: tf.Tensor, new: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if not self.last:
+            p = new + (p if self.residual is None else self.residual(p))
+        return p, self.energy(self.out(new))[:, 0]

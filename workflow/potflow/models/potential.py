@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -13,13 +13,23 @@ from potflow.config import Model
 from potflow.data.batches import Batch
 from potflow.data.dress import Dress
 from potflow.data.shuffle import scramble
+from potflow.errors import PotflowError
 from potflow.models.folder import Description, read_description, read_weights, write_model
-from potflow.models.layers import Graph, Initializers
-from potflow.models.pinet import PiNet
-
-NETWORKS = {"pinet": PiNet}
+from potflow.models.network import Graph, Initializers, Network
+from potflow.networks import network_class
 
 Weights = dict[str, Any]
+
+_VOIGT = [(0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)]
+
+
+class Prediction(NamedTuple):
+    """For a padded batch, in eV and Å. Energies are float64, and less the dress."""
+
+    energies: Any  # (structures,)
+    atom_energies: Any  # (atoms,)
+    forces: Any = None  # (atoms, 3)
+    virials: Any = None  # (structures, 6): −∂E/∂strain, in Voigt order
 
 
 def _initializers(seed: int) -> Initializers:
@@ -33,7 +43,15 @@ class Potential:
 
     def __init__(self, settings: Model, dress: Dress, energy_scale: float, seed: int = 0) -> None:
         self.settings, self.dress, self.energy_scale = settings, dress, energy_scale
-        self.network = NETWORKS[settings.name](settings, len(dress.elements), _initializers(seed))
+        kind = network_class(settings.name)
+        if not (isinstance(kind, type) and issubclass(kind, Network)):
+            raise PotflowError(f"`{settings.name}` is no network. Derive it from potflow.Network.")
+        self.network = kind(settings, len(dress.elements), _initializers(seed))
+        if not self.variables or len(self._named_variables()) < len(self.variables):
+            raise PotflowError(
+                f"`{settings.name}` must make its weights in __init__, each in a layer with a "
+                "name of its own, as model files use these names. Name and build each layer."
+            )
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -43,18 +61,49 @@ class Potential:
     def parameter_count(self) -> int:
         return int(self.network.count_params())
 
+    def predict(self, batch: Batch, derivatives: bool = False) -> Prediction:
+        """Energies and, with `derivatives`, forces and virials."""
+        structures = tf.shape(batch.weights)[0]
+
+        def per_structure(values: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+            return tf.math.unsorted_segment_sum(values, owners, structures + 1)[:-1]
+
+        vectors = tf.convert_to_tensor(batch.vectors)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(vectors)
+            outputs = self._outputs(batch, vectors)
+        atom_energies = self.energy_scale * tf.cast(outputs, tf.float64)
+        energies = per_structure(atom_energies, batch.owners)
+        if not derivatives:
+            return Prediction(energies, atom_energies)
+
+        # The energy depends on positions and cell only through the pair vectors.
+        slopes = self.energy_scale * tf.convert_to_tensor(tape.gradient(outputs, vectors))
+        atoms = tf.shape(batch.species)[0]
+        forces = tf.math.unsorted_segment_sum(slopes, batch.first, atoms)
+        forces -= tf.math.unsorted_segment_sum(slopes, batch.second, atoms)
+        d, g = tf.unstack(vectors, axis=1), tf.unstack(slopes, axis=1)
+        of_pairs = tf.stack([-(d[a] * g[b] + d[b] * g[a]) / 2 for a, b in _VOIGT], axis=1)
+        # In float64, as a large cell sums a million terms that mostly cancel.
+        virials = per_structure(tf.cast(of_pairs, tf.float64), tf.gather(batch.owners, batch.first))
+        return Prediction(energies, atom_energies, forces, tf.cast(virials, tf.float32))
+
     def residual_energies(self, batch: Batch) -> tf.Tensor:
         """(structures,) float64: each energy less its dress, in eV."""
+        return self.predict(batch).energies
+
+    def _outputs(self, batch: Batch, vectors: tf.Tensor) -> tf.Tensor:
+        # With a dress of isolated atoms, a lone atom of each element joins the graph. Taking off
+        # its output gives an atom without neighbours just the energy of its dress.
+        lone = len(self.dress.elements) if self.dress.origin == "isolated_atoms" else 0
         graph = Graph(
-            species=batch.species,
+            species=tf.concat([batch.species, tf.range(lone)], axis=0),
             first=tf.concat([batch.first, batch.second], axis=0),
             second=tf.concat([batch.second, batch.first], axis=0),
-            vectors=tf.concat([batch.vectors, -batch.vectors], axis=0),
+            vectors=tf.concat([vectors, -vectors], axis=0),
         )
-        per_atom = tf.cast(self.network(graph), tf.float64)
-        with_padding = tf.shape(batch.weights)[0] + 1
-        sums = tf.math.unsorted_segment_sum(per_atom, batch.owners, with_padding)
-        return self.energy_scale * sums[:-1]
+        outputs = self.network(graph)
+        return outputs[:-lone] - tf.gather(outputs[-lone:], batch.species) if lone else outputs
 
     def _named_variables(self) -> dict[str, keras.Variable]:
         return {"/".join(v.path.split("/")[-2:]): v for v in self.variables}

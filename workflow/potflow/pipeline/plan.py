@@ -112,7 +112,7 @@ class Plan(BaseModel):
                 return cutoff
             case Job("train", (name, seed)):
                 run = self.config.runs[name]
-                return [run.model.model_dump(), run.training.recipe(), seed]
+                return [run.model.identity(), run.training.recipe(), seed]
             case Job("evaluate", (run, _)):
                 return list(self.caches(run))
             case Job("report"):

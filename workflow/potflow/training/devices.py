@@ -7,14 +7,19 @@ import tensorflow as tf
 from potflow.errors import PotflowError
 
 
-def use_device(device: str, threads: int) -> str:
-    """Apply `device` (auto, cpu or gpu), and name what will compute."""
-    # Otherwise each step maps its scratch memory anew, and takes thousands of page faults.
+def prepare_tensorflow() -> None:
+    """What holds for training and prediction alike. It is safe to call at any time."""
+    # Otherwise each call maps its scratch memory anew, and takes thousands of page faults.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
     # On by default, it keeps only 10 bits of each factor.
     tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def use_device(device: str, threads: int) -> str:
+    """Apply `device` (auto, cpu or gpu), and name what will compute."""
+    prepare_tensorflow()
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
     gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
     if device == "gpu" and not gpus:
         raise PotflowError(

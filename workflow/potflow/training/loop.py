@@ -13,6 +13,7 @@ from potflow.models.feed import Feed
 from potflow.models.potential import Potential, Weights
 from potflow.training import recipe
 from potflow.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from potflow.training.losses import Loss
 from potflow.training.progress import Progress
 from potflow.training.state import RunState
 from potflow.training.step import Step
@@ -34,6 +35,7 @@ class Loop:
     def __init__(
         self,
         potential: Potential,
+        loss: Loss,
         train: Part,
         validation: Part | None,
         training: Training,
@@ -41,9 +43,9 @@ class Loop:
         checkpoints: Path,
     ) -> None:
         self._training, self._checkpoints = training, checkpoints
-        self._step = Step(potential, recipe.make_optimizer(training))
+        self._step = Step(potential, loss, recipe.make_optimizer(training))
         self._schedule = Shuffled(train, training.batch_size, training.steps, seed)
-        self._validate = Validator(self._step.average, validation) if validation else None
+        self._validate = Validator(self._step.average, validation, loss) if validation else None
         self._best: Weights = {}
         self._shapes: set[tuple[int, int]] = set()
         self.state = RunState()

@@ -37,6 +37,8 @@ class Progress:
         errors = f"loss {row['train_loss']:.4g}"
         if "validation_energy_mae" in row:
             errors += f", validation MAE {1000 * row['validation_energy_mae']:.1f} meV"
+        if "validation_forces_mae" in row:
+            errors += f", forces {1000 * row['validation_forces_mae']:.1f} meV/Å"
         left = tqdm.format_interval((self._steps - step) / rate)
         line = f"{self._name}: step {step}/{self._steps}, {errors}, {rate:.1f} steps/s, {left} left"
         _log.info(line)

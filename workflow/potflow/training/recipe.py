@@ -1,42 +1,22 @@
-"""How a potential is fitted: the scale of its labels, the loss, the optimizer and its schedule."""
-
-from typing import Any
+"""How a potential is fitted: its start, the optimizer and its schedule."""
 
 import keras
-import numpy as np
-from keras import ops
 
 from potflow.config import Model, Training
-from potflow.data.batches import Part
 from potflow.data.dress import Dress
 from potflow.models.potential import Potential
 from potflow.training.soap import Soap
 
-# Errors above this share of the energy scale count linearly, so that outliers do not dominate.
-HUBER_WIDTH = 0.1
 MAX_GRADIENT_NORM = 1.0
 _FIRST_OUTPUT_SIZE = 0.01
-_SMALLEST_SCALE = 1e-4  # eV, for data that the dress fits exactly
 
 
-def energy_scale(train: Part, dress: Dress) -> float:
-    """The size, in eV, of one atom's share of what the dress leaves, if the shares are random."""
-    residuals = dress.residuals(train.cache.catalogue)[train.rows]
-    return max(float(np.sqrt(np.mean(residuals**2 / train.atoms))), _SMALLEST_SCALE)
-
-
-def untrained_potential(model: Model, train: Part, dress: Dress, seed: int) -> Potential:
+def untrained_potential(model: Model, dress: Dress, energy_scale: float, seed: int) -> Potential:
     """It predicts little but the dress, so that no steps go on unlearning a random output."""
-    potential = Potential(model, dress, energy_scale(train, dress), seed)
+    potential = Potential(model, dress, energy_scale, seed)
     for weights in potential.network.output_weights():
         weights.assign(_FIRST_OUTPUT_SIZE * weights)
     return potential
-
-
-def energy_losses(errors: Any, scale: float) -> Any:
-    """The Huber loss of each structure's error in eV. Far from zero it is |error| / scale."""
-    size = ops.abs(errors) / scale
-    return ops.where(size < HUBER_WIDTH, size**2 / (2 * HUBER_WIDTH), size - HUBER_WIDTH / 2)
 
 
 def make_optimizer(training: Training) -> keras.optimizers.Optimizer:

@@ -13,6 +13,7 @@ from potflow.data.dress import Dress
 from potflow.files import digest, locked
 from potflow.models.potential import Potential
 from potflow.training.loop import Loop
+from potflow.training.losses import Loss
 from potflow.training.progress import Progress
 from potflow.training.recipe import untrained_potential
 
@@ -35,12 +36,14 @@ def train_run(
     `version` is that of the training method, and is part of the hash.
     """
     contents = [part.cache.content_of(part.rows) for part in (train, validation) if part]
-    # The dress follows from the contents, but its last digits can differ between machines.
-    name = digest(version, contents, model.model_dump(), training.recipe(), seed)
+    # A fitted dress follows from the contents, but its last digits can differ between machines.
+    stated = None if dress.origin == "fit" else dress.to_json()
+    name = digest(version, contents, stated, model.identity(), training.recipe(), seed)
     checkpoints = folder / "checkpoints" / name
-    potential = untrained_potential(model, train, dress, seed)
+    loss = Loss.of(train, training)
+    potential = untrained_potential(model, dress, loss.output_scale(train, dress), seed)
     with locked(checkpoints, held_by="another training job"):
-        loop = Loop(potential, train, validation, training, seed, checkpoints)
+        loop = Loop(potential, loss, train, validation, training, seed, checkpoints)
         state = loop.state
         logging.getLogger("potflow").info(
             f"{potential.parameter_count:,} parameters, {len(train):,} structures, {hardware}; "
@@ -57,4 +60,5 @@ def train_run(
             with closing(Progress(title, state.step, training.steps, tensorboard)) as progress:
                 loop.run(progress)
     record = asdict(state) | {"parameters": potential.parameter_count, "checkpoints": name}
+    record["loss"] = asdict(loss)
     return loop.result(), record

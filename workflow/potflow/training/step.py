@@ -8,7 +8,7 @@ import tensorflow as tf
 from potflow.data.batches import Batch
 from potflow.models.feed import BATCH_SPEC
 from potflow.models.potential import Potential
-from potflow.training.recipe import energy_losses
+from potflow.training.losses import Loss
 
 _SCALAR = tf.TensorSpec([], tf.float32)
 
@@ -21,9 +21,9 @@ class Step:
     """
 
     def __init__(
-        self, potential: Potential, optimizer: keras.optimizers.Optimizer, compiled: bool = True
+        self, potential: Potential, loss: Loss, optimizer: keras.optimizers.Optimizer, compiled: bool = True
     ) -> None:
-        self.potential, self.optimizer = potential, optimizer
+        self.potential, self.loss, self.optimizer = potential, loss, optimizer
         self.average = potential.copy()
         optimizer.build(potential.variables)
         self.run = tf.function(
@@ -33,10 +33,12 @@ class Step:
     def gradient(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """The batch's mean loss, and its gradient for each of the potential's variables."""
         with tf.GradientTape() as tape:
-            errors = tf.cast(self.potential.residual_energies(batch), tf.float32) - batch.energies
-            losses = energy_losses(errors, self.potential.energy_scale)
-            loss = tf.reduce_sum(batch.weights * losses) / tf.reduce_sum(batch.weights)
-        return loss, tape.gradient(loss, self.potential.variables)
+            predicted = self.potential.predict(batch, self.loss.needs_derivatives)
+            loss = self.loss.total(predicted, batch) / tf.reduce_sum(batch.weights)
+        # Forces alone leave the biases that only shift the energy without a gradient.
+        variables = self.potential.variables
+        gradients = zip(tape.gradient(loss, variables), variables, strict=True)
+        return loss, [tf.zeros(v.shape) if g is None else tf.convert_to_tensor(g) for g, v in gradients]
 
     def update(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor, decay: tf.Tensor) -> None:
         """Move the weights at this learning rate, then their average towards them."""

@@ -1,0 +1,113 @@
+"""Labels for structures that are in no cache: the work behind the calculator and `predict`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ase.formula import Formula
+
+from potflow.data.batches import Geometry, Shape, species_of, unlabelled_batch
+from potflow.data.catalogue import symbols
+from potflow.data.neighbours import Pairs, find_pairs
+from potflow.data.schedules import PREDICTION_SHAPE
+from potflow.data.shapes import Ladder
+from potflow.errors import PotflowError, warn
+from potflow.models.potential import Potential
+from potflow.models.predict import Predictor
+from potflow.structure import Floats, Structure
+
+
+class Labelled(NamedTuple):
+    """In eV and Å. `stress` is None for a structure that is not periodic or has no volume."""
+
+    energy: float
+    energies: Floats
+    forces: Floats
+    stress: Floats | None
+
+
+class Engine:
+    def __init__(self, potential: Potential) -> None:
+        self.potential = potential
+        self._predictor = Predictor(potential, derivatives=True)
+        self._ladder = Ladder()
+        self._warned = False
+
+    @property
+    def cutoff(self) -> float:
+        return self.potential.settings.cutoff
+
+    def label(self, structure: Structure, pairs: Pairs | None = None) -> Labelled:
+        """`pairs` may reach beyond the cutoff, so that several models can share them."""
+        return self._labelled([(structure, pairs or find_pairs(structure, self.cutoff))], 1)[0]
+
+    def label_each(self, structures: Iterable[Structure]) -> Iterator[Labelled]:
+        """In order, many at a time. It reads at most one batch ahead."""
+        room = PREDICTION_SHAPE
+        held: list[tuple[Structure, Pairs]] = []
+        used = np.zeros(3, dtype=int)
+        for structure in structures:
+            pairs = find_pairs(structure, self.cutoff)
+            size = (1, len(structure.numbers), len(pairs.atoms))
+            if held and (used + size > room).any():
+                yield from self._labelled(held, room.structures)
+                held, used = [], 0 * used
+            held.append((structure, pairs))
+            used += size
+        if held:
+            yield from self._labelled(held, room.structures)
+
+    def _labelled(self, items: Sequence[tuple[Structure, Pairs]], room: int) -> list[Labelled]:
+        dress, geometry = self.potential.dress, _joined(items)
+        species = [self._checked_species(structure) for structure, _ in items]
+        size = self._ladder.size_for((len(geometry.numbers) + 1, len(geometry.ends)))
+        batch = unlabelled_batch(geometry, dress.elements, self.cutoff, Shape(room, *size))
+        predicted = self._predictor.predict(batch)
+        totals, shares, forces, virials = (t.numpy().astype(np.float64) for t in predicted)
+        results, start = [], 0
+        for row, (structure, _) in enumerate(items):
+            own = slice(start, start := start + len(structure.numbers))
+            counts = np.bincount(species[row], minlength=len(dress.elements))[None]
+            self._warn_if_out_of_reach(structure, counts)
+            if not (np.isfinite(totals[row]) and np.isfinite(forces[own]).all()):
+                raise PotflowError(f"{structure.id}: the prediction is not finite. Check its atoms.")
+            volume = abs(np.linalg.det(structure.cell)) if structure.pbc.any() else 0.0
+            results.append(
+                Labelled(
+                    energy=float(dress.of_counts(counts)[0] + totals[row]),
+                    energies=np.take(dress.energies, species[row]) + shares[own],
+                    forces=forces[own],
+                    stress=-virials[row] / volume if volume else None,
+                )
+            )
+        return results
+
+    def _checked_species(self, structure: Structure) -> np.ndarray:
+        try:
+            return species_of(structure.numbers, self.potential.dress.elements)
+        except PotflowError as error:
+            raise PotflowError(f"{structure.id}: {error}") from None
+
+    def _warn_if_out_of_reach(self, structure: Structure, counts: np.ndarray) -> None:
+        if not self._warned and not self.potential.dress.reaches(counts)[0]:
+            self._warned = True
+            formula = Formula.from_list(symbols(structure.numbers)).format("hill")
+            warn(
+                f"{structure.id}: the model's dress was fitted on formulas that do not combine to "
+                f"{formula}, so its energy has an unknown offset. Compare only energies of one "
+                "composition, or train with a dress from isolated atoms."
+            )
+
+
+def _joined(items: Sequence[tuple[Structure, Pairs]]) -> Geometry:
+    shifts = [pairs.shifts for structure, pairs in items if structure.pbc.any()]
+    return Geometry(
+        atoms=np.array([len(structure.numbers) for structure, _ in items]),
+        pairs=np.array([len(pairs.atoms) for _, pairs in items]),
+        numbers=np.concatenate([structure.numbers for structure, _ in items]),
+        positions=np.concatenate([structure.positions for structure, _ in items]),
+        ends=np.concatenate([pairs.atoms for _, pairs in items]),
+        periodic=np.array([structure.pbc.any() for structure, _ in items]),
+        cells=np.array([structure.cell for structure, _ in items]),
+        shifts=np.concatenate([np.empty((0, 3), np.int32), *shifts]),
+    )

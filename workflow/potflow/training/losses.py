@@ -1,0 +1,117 @@
+"""The loss on energies, forces and stress, and the sizes that the training data give them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from potflow.config import Training
+from potflow.data.batches import Batch, Part
+from potflow.data.dress import Dress, fit_dress
+from potflow.errors import PotflowError
+from potflow.models.potential import Prediction
+
+# Where Huber's loss turns linear, in units of each label's size. Forces end far below their size.
+HUBER_WIDTH_OF_ENERGIES_ALONE = 0.2
+HUBER_WIDTH = 0.02
+_SMALLEST_ENERGY = 1e-4  # eV, for data that the dress fits exactly
+_SMALLEST_FORCE = 0.05  # eV/Å, for data that holds only relaxed structures
+_STRUCTURES_SAMPLED = 2000
+
+
+def energy_spread(train: Part) -> float:
+    """The size, in eV, of one atom's share of what a fitted dress leaves, if shares are random."""
+    labelled = Part(train.cache, train.rows[train.has("energy")])
+    if not len(labelled):
+        return _SMALLEST_ENERGY
+    catalogue = train.cache.catalogue
+    residuals = fit_dress(catalogue, labelled.rows).residuals(catalogue)[labelled.rows]
+    return max(float(np.sqrt(np.mean(residuals**2 / labelled.atoms))), _SMALLEST_ENERGY)
+
+
+def force_spread(train: Part) -> float:
+    """The root mean square of a force component in eV/Å, from an even sample of the part."""
+    rows = train.rows[train.has("forces")]
+    rows = rows[:: -(-len(rows) // _STRUCTURES_SAMPLED)]
+    samples = (train.cache.read(rows[n : n + 1])["forces"] for n in range(len(rows)))
+    squares = sum(float(forces @ forces) for forces in samples)
+    return max(float(np.sqrt(squares / (3 * train.cache.atoms[rows].sum()))), _SMALLEST_FORCE)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A sum over structures, so that it is the same however they are batched.
+
+    A weight of 0 leaves that label out. `size` is an atom's typical share of the energy in eV, and
+    stands for a typical force over 1 Å too. `atoms` is the mean size of a training structure.
+    """
+
+    size: float
+    atoms: float = 1.0
+    kind: str = "huber"
+    per_atom: bool = False
+    energy_weight: float = 1.0
+    forces_weight: float = 0.0
+    stress_weight: float = 0.0
+
+    @classmethod
+    def of(cls, train: Part, training: Training) -> Self:
+        energy, forces, stress = (
+            getattr(training, f"{label}_weight") * bool(train.has(label).any())
+            for label in ("energy", "forces", "stress")
+        )
+        if not (energy or forces or stress):
+            raise PotflowError(
+                f"{train.cache.folder}: every label of the training part has a weight of 0. "
+                "Raise `energy_weight`, `forces_weight` or `stress_weight`."
+            )
+        size = force_spread(train) if forces else energy_spread(train)
+        atoms = float(train.atoms.mean())
+        return cls(size, atoms, training.loss, training.per_atom, energy, forces, stress)
+
+    @property
+    def needs_derivatives(self) -> bool:
+        return bool(self.forces_weight or self.stress_weight)
+
+    def output_scale(self, train: Part, dress: Dress) -> float:
+        """The unit of the network's output. A dress that was not fitted leaves it more to give."""
+        shares = dress.residuals(train.cache.catalogue)[train.rows] / train.atoms
+        shares = shares[np.isfinite(shares)]
+        return max(self.size, abs(float(shares.mean())) if len(shares) else 0.0)
+
+    def total(self, predicted: Prediction, batch: Batch) -> tf.Tensor:
+        """The sum of the losses of the batch's structures."""
+        structures = tf.shape(batch.weights)[0]
+        counts = tf.math.unsorted_segment_sum(
+            tf.ones_like(batch.owners, tf.float32), batch.owners, structures + 1
+        )
+        atoms = tf.maximum(counts[:-1], 1.0)
+        terms = []
+        if self.energy_weight:
+            # Beside forces, an error is spread over the atoms as random shares would be.
+            size = self.size * (np.sqrt(self.atoms) if self.needs_derivatives else 1.0)
+            sizes = float(size) * (atoms / self.atoms if self.per_atom else 1.0)
+            energies = tf.cast(predicted.energies, tf.float32)
+            terms.append(self.energy_weight * self._summed(energies, batch.energies, sizes))
+        if self.forces_weight:
+            summed = self._summed(predicted.forces, batch.forces, self.size)
+            terms.append(self.forces_weight * summed / (3 * self.atoms))
+        if self.stress_weight:
+            # The virial per atom: unlike the stress, it does not shrink with a slab's vacuum.
+            summed = self._summed(predicted.virials, batch.virials, self.size * atoms[:, None])
+            terms.append(self.stress_weight * summed / 6)
+        return tf.add_n(terms)
+
+    def _summed(self, predicted: tf.Tensor, labels: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        # A NaN label must not be used at all: its product with 0 would spoil the gradient.
+        known = ~tf.math.is_nan(labels)
+        errors = tf.where(known, predicted - tf.where(known, labels, 0.0), 0.0) / sizes
+        if self.kind == "squared":
+            return tf.reduce_sum(tf.square(errors))
+        errors = tf.abs(errors)
+        if self.kind == "absolute":
+            return tf.reduce_sum(errors)
+        width = HUBER_WIDTH if self.needs_derivatives else HUBER_WIDTH_OF_ENERGIES_ALONE
+        near = tf.square(errors) / (2 * width)
+        return tf.reduce_sum(tf.where(errors < width, near, errors - width / 2))
