@@ -29,6 +29,7 @@ rule evaluate:
     output:
         metrics=layout.METRICS,
         predictions=layout.PREDICTIONS,
+        breakdown=layout.BREAKDOWN,
         parity=layout.PARITY,
         provenance=layout.PROVENANCE,
         receipt=layout.receipt("evaluate"),

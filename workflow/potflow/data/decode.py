@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,26 @@ from potflow.data.catalogue import Catalogue, symbols
 from potflow.data.table import Table
 from potflow.errors import PotflowError, warn
 from potflow.files import staged
-from potflow.io.archives import check_intact, read_members
+from potflow.io.archives import check_intact
 from potflow.io.exclusions import Exclusions
-from potflow.io.formats import extxyz, qm9
-from potflow.io.frames import Frame, FrameError, split_frames
+from potflow.io.formats import extxyz
+from potflow.io.frames import Frame, FrameError
 from potflow.io.labels import Labels
+from potflow.io.reading import Any, parse, read_frames
 from potflow.io.sources import SourceFile
 from potflow.parallel import ordered_map
+from potflow.structure import Structure
 
 SHARD_ATOMS = 500_000
 TASK_ATOMS = 20_000
+
+
+class _Parsed(NamedTuple):
+    """`overlooked` has, by file, the refusal that holds if none of its frames gave an energy."""
+
+    table: Table | None
+    isolated: list[Structure]
+    overlooked: dict[str, str]
 
 
 def decode(
@@ -32,35 +42,52 @@ def decode(
     folder: Path,
     threads: int = 1,
     shard_atoms: int = SHARD_ATOMS,
+    keep_isolated: bool = False,
 ) -> dict[str, Any]:
-    """Write `folder`, and return counts of what went into it."""
+    """Write `folder`, and return counts of what went into it.
+
+    Frames marked as isolated atoms are returned, not written, unless `keep_isolated`.
+    """
     origin = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
-    tally = Counter(read=0, excluded=0, with_forces=0, with_stress=0, periodic=0)
+    tally = Counter(read=0, excluded=0, with_energy=0, with_forces=0, with_stress=0, periodic=0)
     passed_over: list[str] = []
+    overlooked: dict[str, str] = {}
+    isolated: dict[str, list[tuple[str, float | None]]] = {}
 
-    def frames() -> Iterator[Frame]:
+    def frames() -> Iterator[AnyFrame]:
         for file in files:
-            for name, stream in read_members(file.path, file.name, threads, passed_over.append):
-                for frame in split_frames(stream, name):
-                    tally["read"] += 1
-                    if exclusions.drops(frame):
-                        tally["excluded"] += 1
-                    else:
-                        yield frame
+            for frame in read_frames(file, labels, threads, passed_over.append):
+                tally["read"] += 1
+                if exclusions.drops(frame):
+                    tally["excluded"] += 1
+                else:
+                    yield frame
 
-    tables = ordered_map(partial(_parse, labels=labels), _tasks(frames()), threads)
+    def tables() -> Iterator[Table]:
+        work = partial(_parse, labels=labels, keep_isolated=keep_isolated)
+        for parsed in ordered_map(work, _tasks(frames()), threads):
+            for file, refusal in parsed.overlooked.items():
+                overlooked.setdefault(file, refusal)
+            for atom in parsed.isolated:
+                isolated.setdefault(symbols(atom.numbers)[0], []).append((atom.id, atom.energy))
+            if parsed.table:
+                yield parsed.table
+
     with _blaming_damage(files), staged(folder) as partial_folder:
         partial_folder.mkdir()
         catalogues = []
-        for number, shard in enumerate(_shards(tables, shard_atoms)):
+        for number, shard in enumerate(_shards(tables(), shard_atoms)):
             shard.save(partial_folder / f"shard-{number:05d}.npz")
             catalogues.append(Catalogue.of(shard))
+            tally["with_energy"] += int(np.isfinite(shard.energies).sum())
             tally["with_forces"] += int(shard.has_forces.sum())
             tally["with_stress"] += int(np.isfinite(shard.stresses[:, 0]).sum())
             tally["periodic"] += int(shard.pbc.any(axis=1).sum())
         warn_passed_over(passed_over)
-        _check_found(origin, tally, labels)
+        _check_found(origin, tally, bool(catalogues))
         catalogue = Catalogue.joined(catalogues)
+        _check_energies(origin, catalogue, overlooked)
+        _check_keys(origin, tally, labels)
         _check_ids(catalogue)
         catalogue.save(partial_folder)
     return {
@@ -68,6 +95,7 @@ def decode(
         "structures": len(catalogue),
         "atoms": int(catalogue.atoms.sum()),
         "elements": symbols(catalogue.elements),
+        "isolated_atoms": isolated,
     }
 
 
@@ -80,7 +108,7 @@ def warn_passed_over(names: Sequence[str]) -> None:
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
         warn(
             f"{names[0]}{others}: not read. In a folder or archive, potflow takes only files "
-            "named .xyz, .extxyz or .tar, compressed or not."
+            "named .xyz, .extxyz, .npz or .tar, compressed or not."
         )
 
 
@@ -96,11 +124,28 @@ def _blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
         raise
 
 
-def _parse(frames: list[Frame], labels: Labels) -> Table:
-    return Table.of([(extxyz if f.qm9_index is None else qm9).parse(f, labels) for f in frames])
+def _parse(frames: list[AnyFrame], labels: Labels, keep_isolated: bool) -> _Parsed:
+    kept, isolated, overlooked = [], [], {}
+    for frame in frames:
+        structure = parse(frame, labels)
+        lacks_energy = structure.energy is None and frame.file not in overlooked
+        if lacks_energy and isinstance(frame, Frame):
+            overlooked[frame.file] = extxyz.overlooked_energy(frame, labels)
+        marked = structure.config_type.lower().replace("_", "") == "isolatedatom"
+        if keep_isolated or not marked:
+            kept.append(structure)
+        elif len(structure.numbers) == 1 and structure.energy is not None:
+            isolated.append(structure)
+        else:
+            raise PotflowError(
+                f"{structure.id}: is marked IsolatedAtom, but is not one atom with an energy. "
+                "Mend the frame or its `config_type`."
+            )
+    refusals = {file: refusal for file, refusal in overlooked.items() if refusal}
+    return _Parsed(Table.of(kept) if kept else None, isolated, refusals)
 
 
-def _tasks(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+def _tasks(frames: Iterable[AnyFrame]) -> Iterator[list[AnyFrame]]:
     task, atoms = [], 0
     for frame in frames:
         task.append(frame)
@@ -123,14 +168,36 @@ def _shards(tables: Iterable[Table], shard_atoms: int) -> Iterator[Table]:
         yield Table.joined(held)
 
 
-def _check_found(origin: str, tally: Counter[str], labels: Labels) -> None:
+def _check_found(origin: str, tally: Counter[str], any_kept: bool) -> None:
     if not tally["read"]:
-        raise PotflowError(f"{origin}: holds no .xyz or .extxyz file. Check `source`.")
+        raise PotflowError(f"{origin}: holds no .xyz, .extxyz or .npz file. Check `source`.")
     if tally["read"] == tally["excluded"]:
         raise PotflowError(f"{origin}: every structure is excluded. Check `exclude`.")
+    if not any_kept:
+        raise PotflowError(
+            f"{origin}: holds only isolated atoms. Give these as `dress: {{source: ...}}`."
+        )
+
+
+def _check_energies(origin: str, catalogue: Catalogue, overlooked: dict[str, str]) -> None:
+    lacking = np.isnan(catalogue.energies)
+    if not lacking.any():
+        return
+    with_energy = {name.decode().rpartition("@")[0] for name in catalogue.ids[~lacking]}
+    for file, refusal in overlooked.items():
+        if file not in with_energy:
+            raise PotflowError(refusal)
+    warn(
+        f"{origin}: {lacking.sum()} of {len(lacking)} structures have no energy, such as "
+        f"{catalogue.ids[lacking][0].decode()}. Only their forces and stress are used."
+    )
+
+
+def _check_keys(origin: str, tally: Counter[str], labels: Labels) -> None:
     for label, key in labels.keys.items():
-        if label != "energy" and not tally["with_forces" if label == "forces" else "with_stress"]:
-            needs = "" if label == "forces" else " and a cell"
+        counted = "stress" if label == "virial" else label
+        if not tally[f"with_{counted}"]:
+            needs = " and a cell" if counted == "stress" else ""
             raise PotflowError(
                 f"{origin}: no frame has `{key}`{needs}. Mend or remove `{label}` in `keys`."
             )

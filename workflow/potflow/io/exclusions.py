@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from potflow.errors import PotflowError, warn
-from potflow.io.frames import Frame
+from potflow.io.reading import AnyFrame
 from potflow.io.sources import unreadable
 
 _RULE = re.compile(r"={10,}")
@@ -21,7 +21,7 @@ class Exclusions:
     entries: dict[int | str, Path] = field(default_factory=dict)
     used: set[int | str] = field(default_factory=set)
 
-    def drops(self, frame: Frame) -> bool:
+    def drops(self, frame: AnyFrame) -> bool:
         if not self.entries:
             return False
         short = frame.file.rpartition("/")[2]

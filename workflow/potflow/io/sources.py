@@ -14,7 +14,7 @@ from potflow.files import digest
 
 DOWNLOADS = "downloads"
 
-_DATA_NAME = re.compile(r"\.((xyz|extxyz|tar)(\.(bz2|gz|xz))?|tgz|tbz2?|txz)$", re.IGNORECASE)
+_DATA_NAME = re.compile(r"\.((xyz|extxyz|npz|tar)(\.(bz2|gz|xz))?|tgz|tbz2?|txz)$", re.IGNORECASE)
 _NOTE_NAME = re.compile(r"(readme|licen[cs]e|copying|citation)", re.IGNORECASE)
 _NOT_DATA_NAME = re.compile(r"\.(txt|md|rst|pdf|png|html|ya?ml|py|sh|ipynb)$", re.IGNORECASE)
 

@@ -70,7 +70,9 @@ class Engine:
             counts = np.bincount(species[row], minlength=len(dress.elements))[None]
             self._warn_if_out_of_reach(structure, counts)
             if not (np.isfinite(totals[row]) and np.isfinite(forces[own]).all()):
-                raise PotflowError(f"{structure.id}: the prediction is not finite. Check its atoms.")
+                raise PotflowError(
+                    f"{structure.id}: the prediction is not finite. Check its atoms."
+                )
             volume = abs(np.linalg.det(structure.cell)) if structure.pbc.any() else 0.0
             results.append(
                 Labelled(

@@ -17,6 +17,7 @@ MODEL = RUN + "/model"
 HISTORY = RUN + "/history.csv"
 METRICS = RUN + "/metrics.json"
 PREDICTIONS = RUN + "/predictions.csv"
+BREAKDOWN = RUN + "/breakdown.json"
 PARITY = RUN + "/parity.npz"
 PROVENANCE = RUN + "/provenance.json"
 REPORT = "results/report.html"
@@ -35,7 +36,7 @@ STAGES = {
     "dress": Stage(("dataset",), (DRESS,)),
     "cache": Stage(("dataset", "collection", "cutoff"), (CACHE,)),
     "train": Stage(("run", "seed"), (MODEL, HISTORY)),
-    "evaluate": Stage(("run", "seed"), (METRICS, PREDICTIONS, PARITY, PROVENANCE)),
+    "evaluate": Stage(("run", "seed"), (METRICS, PREDICTIONS, BREAKDOWN, PARITY, PROVENANCE)),
     "report": Stage((), (REPORT, SUMMARY)),
 }
 

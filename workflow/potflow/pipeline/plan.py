@@ -24,7 +24,8 @@ VERSIONS = {
 }
 
 # A dataset's collections: what is split, the ready-made validation set, and each test set.
-SOURCE, VALIDATION, TEST_PREFIX = "source", "validation", "test-"
+# ATOMS is the dress's own source, which no run reads.
+SOURCE, VALIDATION, TEST_PREFIX, ATOMS = "source", "validation", "test-", "atoms"
 
 
 class InputFile(BaseModel):
@@ -57,7 +58,8 @@ class Plan(BaseModel):
             case Job("split", (dataset,)):
                 return [Job("decode", (dataset, SOURCE))]
             case Job("dress", (dataset,)):
-                return [Job("decode", (dataset, SOURCE)), Job("split", (dataset,))]
+                read = [name for name in (SOURCE, ATOMS) if name in self.collections[dataset]]
+                return [*(Job("decode", (dataset, n)) for n in read), Job("split", (dataset,))]
             case Job("cache", (dataset, name, _)):
                 return [Job("decode", (dataset, name))]
             case Job("train", (run, _)):
@@ -75,7 +77,8 @@ class Plan(BaseModel):
         """The cache job for each collection of this run's dataset."""
         settings = self.config.runs[run]
         dataset, cutoff = settings.dataset, str(settings.model.cutoff)
-        return {name: Job("cache", (dataset, name, cutoff)) for name in self.collections[dataset]}
+        names = [name for name in self.collections[dataset] if name != ATOMS]
+        return {name: Job("cache", (dataset, name, cutoff)) for name in names}
 
     def run_jobs(self, stage: str) -> list[Job]:
         runs = self.config.runs.items()
@@ -108,6 +111,8 @@ class Plan(BaseModel):
             case Job("split", (dataset,)):
                 # In JSON, the count 1 and the fraction 1.0 differ, as they must.
                 return self.config.datasets[dataset].split.model_dump()
+            case Job("dress", (dataset,)):
+                return self.config.datasets[dataset].dress.model_dump(exclude={"source"})
             case Job("cache", (_, _, cutoff)):
                 return cutoff
             case Job("train", (name, seed)):

@@ -10,7 +10,15 @@ from potflow.io.sources import download_name, find_files, is_data, is_list
 from potflow.pipeline.digests import Digests
 from potflow.pipeline.layout import STATE
 from potflow.pipeline.messages import collected_warnings
-from potflow.pipeline.plan import SOURCE, TEST_PREFIX, VALIDATION, Collection, InputFile, Plan
+from potflow.pipeline.plan import (
+    ATOMS,
+    SOURCE,
+    TEST_PREFIX,
+    VALIDATION,
+    Collection,
+    InputFile,
+    Plan,
+)
 
 
 def make_plan(config: Config) -> Plan:
@@ -36,6 +44,8 @@ class _Finder:
         if dataset.validation_set:
             sources[VALIDATION] = dataset.validation_set
         sources |= {TEST_PREFIX + name: given for name, given in sorted(dataset.test_sets.items())}
+        if dataset.dress.source:
+            sources[ATOMS] = dataset.dress.source
         exclusions = self._files(dataset.exclude, is_list)
         return {
             name: Collection(files=self._files(given, is_data), exclusions=exclusions)

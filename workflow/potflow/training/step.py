@@ -21,7 +21,11 @@ class Step:
     """
 
     def __init__(
-        self, potential: Potential, loss: Loss, optimizer: keras.optimizers.Optimizer, compiled: bool = True
+        self,
+        potential: Potential,
+        loss: Loss,
+        optimizer: keras.optimizers.Optimizer,
+        compiled: bool = True,
     ) -> None:
         self.potential, self.loss, self.optimizer = potential, loss, optimizer
         self.average = potential.copy()
@@ -38,7 +42,9 @@ class Step:
         # Forces alone leave the biases that only shift the energy without a gradient.
         variables = self.potential.variables
         gradients = zip(tape.gradient(loss, variables), variables, strict=True)
-        return loss, [tf.zeros(v.shape) if g is None else tf.convert_to_tensor(g) for g, v in gradients]
+        return loss, [
+            tf.zeros(v.shape) if g is None else tf.convert_to_tensor(g) for g, v in gradients
+        ]
 
     def update(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor, decay: tf.Tensor) -> None:
         """Move the weights at this learning rate, then their average towards them."""

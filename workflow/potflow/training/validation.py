@@ -31,5 +31,7 @@ class Validator:
                     errors = np.abs(values - labels)[~np.isnan(labels)]
                     sums[name] += float(errors.sum())
                     counts[name] += errors.size
-        errors_by_label = {f"validation_{name}_mae": sums[name] / n for name, n in (+counts).items()}
+        errors_by_label = {
+            f"validation_{name}_mae": sums[name] / n for name, n in (+counts).items()
+        }
         return {"validation_loss": loss / self._structures} | errors_by_label

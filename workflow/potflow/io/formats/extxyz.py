@@ -54,15 +54,23 @@ def parse(frame: Frame, labels: Labels) -> Structure:
         pbc=pbc,
         stress=_stress(frame, info, labels, volume=abs(float(np.linalg.det(cell)))),
     )
-    energy = _label(frame, info, labels, "energy")
-    if energy is None:
-        raise _missing(frame, info, "energy", "no energy")
-    structure.energy = float(_values(frame, info, energy, (1,))[0]) * labels.sizes["energy"]
+    if energy := _label(frame, info, labels, "energy"):
+        structure.energy = float(_values(frame, info, energy, (1,))[0]) * labels.sizes["energy"]
     if forces := _label(frame, columns, labels, "forces"):
         structure.forces = _vectors(frame, columns, forces) * labels.sizes["forces"]
     if config_type := _find(frame, info, "config_type"):
         structure.config_type = info[config_type].decode(errors="replace")
+    unlabelled = structure.energy is None and structure.forces is None and structure.stress is None
+    if unlabelled and labels.required:
+        raise _no_energy(frame, info, labels)
     return structure
+
+
+def overlooked_energy(frame: Frame, labels: Labels) -> str | None:
+    """For a frame that gave no energy: a refusal, if it seems to have one under another name."""
+    info = _pairs(frame)
+    suspect = any(re.search(r"ener|^e$|^e_|_e$|^etot", key, re.IGNORECASE) for key in info)
+    return str(_no_energy(frame, info, labels)) if suspect else None
 
 
 def _pairs(frame: Frame) -> dict[str, bytes]:
@@ -110,21 +118,19 @@ def _find(frame: Frame, found: Mapping[str, Any], *names: str) -> str | None:
 def _label(frame: Frame, found: Mapping[str, Any], labels: Labels, label: str) -> str | None:
     if label not in labels.keys:
         return _find(frame, found, *_USUAL_NAMES[label])
-    key = _find(frame, found, labels.keys[label])
-    # Forces and stress may be missing from some frames; decoding checks that one has them.
-    if key is None and label == "energy":
-        raise _missing(frame, found, label, f"no key `{labels.keys[label]}`")
-    return key
+    # A label may be missing from some frames; decoding checks that one has it.
+    return _find(frame, found, labels.keys[label])
 
 
-def _missing(frame: Frame, found: Mapping[str, Any], label: str, cause: str) -> Exception:
+def _no_energy(frame: Frame, found: Mapping[str, Any], labels: Labels) -> Exception:
+    cause = f"no key `{labels.keys['energy']}`" if "energy" in labels.keys else "no energy"
     keys = [key for key in found if key.lower() not in ("properties", "lattice", "pbc")]
     if not keys:
-        return frame.refusal(f"{cause}. Add `{label}=VALUE` to the frame's second line.")
-    example = next((key for key in keys if label in key.lower()), "NAME")
+        return frame.refusal(f"{cause}. Add `energy=VALUE` to the frame's second line.")
+    example = next((key for key in keys if "energy" in key.lower()), "NAME")
     return frame.mismatch(
         f"{cause}. Keys found: {', '.join(keys)}. "
-        f"Choose one with `keys: {{{label}: {example}}}` under the dataset."
+        f"Choose one with `keys: {{energy: {example}}}` under the dataset."
     )
 
 

@@ -6,16 +6,18 @@ from typing import Any
 from potflow.data.cache import build_cache
 from potflow.data.catalogue import Catalogue
 from potflow.data.decode import decode as decode_files
-from potflow.data.dress import describe_residuals, fit_dress
+from potflow.data.dress import describe_residuals
+from potflow.data.dressing import choose_dress, isolated_atoms_in
 from potflow.data.split import assign_parts, read_split, write_split
-from potflow.errors import PotflowError, warn
+from potflow.errors import PotflowError
 from potflow.files import sha256_of, write_json
 from potflow.io.download import download as fetch
 from potflow.io.exclusions import read_exclusions
 from potflow.io.sources import SourceFile
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
-from potflow.pipeline.plan import SOURCE, InputFile, Plan
+from potflow.pipeline.plan import ATOMS, SOURCE, InputFile, Plan
+from potflow.pipeline.receipts import outcome_of
 
 
 def download(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
@@ -31,13 +33,10 @@ def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     _checksums(inputs)
     files = [SourceFile(Path(file.path), file.name) for file in collection.files]
     exclusions = read_exclusions(Path(file.path) for file in collection.exclusions)
-    counts = decode_files(
-        files, plan.labels(dataset), exclusions, job.path(layout.STRUCTURES), threads
-    )
+    labels, folder = plan.labels(dataset), job.path(layout.STRUCTURES)
+    counts = decode_files(files, labels, exclusions, folder, threads, keep_isolated=name == ATOMS)
     if name == SOURCE:
         exclusions.warn_of_unused()
-        if counts["with_forces"] or counts["with_stress"]:
-            warn(f"datasets.{dataset} has forces or stress, but only its energies are trained on.")
     return counts | {"files": _checksums(inputs)}
 
 
@@ -56,8 +55,8 @@ def _checksums(files: list[InputFile]) -> dict[str, str]:
     return found
 
 
-def _catalogue(dataset: str) -> Catalogue:
-    return Catalogue.load(Job("decode", (dataset, SOURCE)).path(layout.STRUCTURES))
+def _catalogue(dataset: str, collection: str = SOURCE) -> Catalogue:
+    return Catalogue.load(Job("decode", (dataset, collection)).path(layout.STRUCTURES))
 
 
 def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
@@ -69,10 +68,16 @@ def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 
 
 def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
-    catalogue, rows = _catalogue(job.values[0]), read_split(job.path(layout.SPLIT))["train"]
-    fitted = fit_dress(catalogue, rows)
-    residuals = describe_residuals(fitted.residuals(catalogue)[rows])
-    write_json(job.path(layout.DRESS), fitted.to_json() | {"residuals": residuals})
+    (dataset,) = job.values
+    dressing, unit = plan.config.datasets[dataset].dress, plan.labels(dataset).sizes["energy"]
+    catalogue, rows = _catalogue(dataset), read_split(job.path(layout.SPLIT))["train"]
+    if dressing.source:
+        isolated = isolated_atoms_in(_catalogue(dataset, ATOMS))
+    else:
+        isolated = outcome_of(Job("decode", (dataset, SOURCE)))["isolated_atoms"]
+    chosen = choose_dress(dressing, catalogue, rows, isolated, unit, f"datasets.{dataset}.dress")
+    residuals = describe_residuals(chosen.residuals(catalogue)[rows])
+    write_json(job.path(layout.DRESS), chosen.to_json() | {"residuals": residuals})
     return {}
 
 

@@ -31,7 +31,7 @@ def _run_result(plan: Plan, job: Job) -> RunResult:
         metrics=read_json(job.path(layout.METRICS)),
         provenance=read_json(job.path(layout.PROVENANCE)),
         history=pd.read_csv(job.path(layout.HISTORY)),
-        parity={key.removeprefix("part:"): points for key, points in parity.items()},
+        parity={key[7:]: points for key, points in parity.items() if key.startswith("energy:")},
     )
 
 

@@ -19,7 +19,7 @@ from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import SOURCE, TEST_PREFIX, VERSIONS, Plan
 from potflow.pipeline.receipts import outcome_of
-from potflow.results.evaluate import predict_parts, write_results
+from potflow.results.evaluate import breakdown_of, predict_parts, write_results
 from potflow.results.machine import describe_hardware, describe_software
 from potflow.training.devices import use_device
 from potflow.training.run import train_run
@@ -57,9 +57,13 @@ def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     use_device(training.device, training.threads or threads)
     potential, parts = Potential.load(job.path(layout.MODEL)), _parts(plan, job)
     _warn_of_unseen_elements(job.values[0], parts, potential.dress.elements)
+    _warn_of_compositions(job.values[0], parts, potential.dress)
     _warn_of_leaks(job.values[0], parts)
     outputs = map(job.path, (layout.METRICS, layout.PREDICTIONS, layout.PARITY))
-    write_results(predict_parts(potential, parts), *outputs)
+    scores = predict_parts(potential, parts)
+    write_results(scores, *outputs)
+    breakdown = {name: breakdown_of(own, potential.dress.elements) for name, own in scores.items()}
+    write_json(job.path(layout.BREAKDOWN), breakdown)
     write_json(job.path(layout.PROVENANCE), _provenance(plan, job))
     return {}
 
@@ -86,6 +90,16 @@ def _warn_of_unseen_elements(run: str, parts: Mapping[str, Part], elements: list
                 f"runs.{run}: {len(part) - len(part.made_of(elements))} of the {len(part)} "
                 f"structures of `{name}` have {', '.join(symbols(unseen))}, which training has "
                 "not seen. They get no prediction, and the errors are over the rest."
+            )
+
+
+def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
+    for name, part in parts.items():
+        counts = part.cache.catalogue.counts_of(dress.elements)[part.made_of(dress.elements).rows]
+        if name != "train" and (beyond := int((~dress.reaches(counts)).sum())):
+            warn(
+                f"runs.{run}: the formulas that the dress was fitted on do not combine to those of "
+                f"{beyond} structures of `{name}`, so their energies have an unknown offset."
             )
 
 
