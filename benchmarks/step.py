@@ -11,7 +11,8 @@ from potflow.data.dress import Dress
 from potflow.data.schedules import Shuffled
 from potflow.models.feed import Feed
 from potflow.models.potential import Potential
-from potflow.training.recipe import energy_scale, make_optimizer
+from potflow.training.losses import Loss
+from potflow.training.recipe import make_optimizer
 from potflow.training.step import Step
 
 _ROUNDS, _STEPS_PER_ROUND = 7, 40
@@ -21,9 +22,9 @@ def step_rates(train: Part, dress: Dress, training: Training) -> tuple[float, fl
     """Median steps per second: compiled, then not. Both get the padding of the real run."""
     schedule = Shuffled(train, training.batch_size, training.steps, seed=0)
     batches = list(islice(Feed(schedule, dress).batches(), _STEPS_PER_ROUND))
-    scale = energy_scale(train, dress)
+    loss = Loss.of(train, training)
     steps = [
-        Step(Potential(Model(), dress, scale), make_optimizer(training), compiled)
+        Step(Potential(Model(), dress, loss.size), loss, make_optimizer(training), compiled)
         for compiled in (True, False)
     ]
 

@@ -18,7 +18,7 @@ from potflow.io.exclusions import Exclusions
 from potflow.io.formats import extxyz
 from potflow.io.frames import Frame, FrameError
 from potflow.io.labels import Labels
-from potflow.io.reading import Any, parse, read_frames
+from potflow.io.reading import AnyFrame, parse, read_frames
 from potflow.io.sources import SourceFile
 from potflow.parallel import ordered_map
 from potflow.structure import Structure

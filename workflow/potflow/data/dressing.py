@@ -41,7 +41,7 @@ def choose_dress(
     energy_unit: float,
     where: str,
 ) -> Dress:
-    """For the elements of `rows`. Given energies are in `energy_unit`; `where` names the setting."""
+    """For the elements of `rows`. Given energies are in `energy_unit`; `where` is the setting."""
     elements = catalogue.elements_in(rows)
     offered = dressing.energies or isolated
     lacking = ", ".join(symbol for symbol in symbols(elements) if symbol not in offered)

@@ -17,6 +17,7 @@ class ArrayFrame(NamedTuple):
     """A frame of a binary file, which needs no parsing. It answers as a text frame does."""
 
     file: str
+    number: int
     structure: Structure
     qm9_index: None = None
 
@@ -38,7 +39,7 @@ def read_frames(
     stream: Any
     for name, stream in read_members(file.path, file.name, threads, passed_over):
         if hasattr(stream, "peek") and stream.peek(len(_ZIP)).startswith(_ZIP):
-            yield from (ArrayFrame(name, s) for s in npz.read(stream, name, labels))
+            yield from (ArrayFrame(name, *n) for n in enumerate(npz.read(stream, name, labels)))
         else:
             yield from split_frames(stream, name)
 

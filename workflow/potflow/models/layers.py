@@ -29,7 +29,7 @@ def dense(
 
 
 class Stack(keras.layers.Layer):
-    """Dense layers, with the activation after each, the last too. `widths` starts with the input."""
+    """Dense layers, each followed by the activation. `widths` starts with that of the input."""
 
     def __init__(
         self,

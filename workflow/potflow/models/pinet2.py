@@ -1,4 +1,4 @@
-"""PiNet2: Li et al., J. Chem. Theory Comput. 2025. Atoms also carry vectors, and at rank 5 tensors."""
+"""PiNet2: Li et al., J. Chem. Theory Comput. 2025. Atoms also carry vectors and tensors."""
 
 import math
 

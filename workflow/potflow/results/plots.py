@@ -15,6 +15,7 @@ from potflow.structure import Floats
 
 _TRAIN, _VALIDATION = "#9aa5b1", "#e08a1e"
 _TESTS = ("#1b62a8", "#2a9062", "#a23b8c", "#b5382f")
+_QUANTITIES = {"energy": "− dress (eV)", "forces": "force (eV/Å)", "stress": "stress (eV/Å³)"}
 
 
 def _axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
@@ -32,9 +33,9 @@ def _embedded(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def parity_plot(points: Mapping[str, Floats]) -> str:
-    """`points` has (structures, 2) for each part: label and prediction, less the dress, in eV."""
-    figure, axes = _axes("Reference − dress (eV)", "Predicted − dress (eV)")
+def parity_plot(points: Mapping[str, Floats], label: str) -> str:
+    """`points` has (n, 2) for each part: reference and prediction. Energies are less the dress."""
+    figure, axes = _axes(f"Reference {_QUANTITIES[label]}", f"Predicted {_QUANTITIES[label]}")
     size = 2 if sum(map(len, points.values())) > 2000 else 4
     tests = [part for part in points if part not in ("train", "validation")]
     colours = {part: _TESTS[n % len(_TESTS)] for n, part in enumerate(tests)}

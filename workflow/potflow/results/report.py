@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 import pandas as pd
-from ase.units import Hartree
+from ase.units import GPa, Hartree
 
 from potflow import __version__
 from potflow.files import staged
@@ -24,7 +24,8 @@ class RunResult:
     metrics: dict[str, dict[str, float]]
     provenance: dict[str, Any]
     history: pd.DataFrame
-    parity: dict[str, Floats]
+    parity: dict[str, dict[str, Floats]]  # by label, then by part
+    breakdown: dict[str, dict[str, Any]]
 
     @property
     def headline_parts(self) -> list[str]:
@@ -70,12 +71,18 @@ def write_report(
     environment.filters |= {
         "mev": lambda energy: _figures(1000 * energy),
         "kcal": lambda energy: _figures(energy / KCAL_PER_MOL),
+        "gpa": lambda stress: _figures(stress / GPa),
         "hartree": lambda energy: f"{energy / Hartree:.8f}",
         "grouped": "{:,}".format,
         "settings": _settings,
     }
     page = environment.get_template("report.html.j2").render(
-        runs=runs, datasets=datasets, warnings=warnings, plots=plots, version=__version__
+        labels={label for run in runs for label in run.parity},
+        runs=runs,
+        datasets=datasets,
+        warnings=warnings,
+        plots=plots,
+        version=__version__,
     )
     with staged(path) as partial:
         partial.write_text(page, encoding="utf-8")

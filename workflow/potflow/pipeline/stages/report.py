@@ -23,7 +23,11 @@ def report(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 
 def _run_result(plan: Plan, job: Job) -> RunResult:
     name, seed = job.values
-    parity = read_arrays(job.path(layout.PARITY))
+    parity: dict[str, dict[str, Any]] = {}
+    for key, points in read_arrays(job.path(layout.PARITY)).items():
+        label, _, part = key.partition(":")
+        if len(points):
+            parity.setdefault(label, {})[part] = points
     return RunResult(
         name=name,
         seed=int(seed),
@@ -31,7 +35,8 @@ def _run_result(plan: Plan, job: Job) -> RunResult:
         metrics=read_json(job.path(layout.METRICS)),
         provenance=read_json(job.path(layout.PROVENANCE)),
         history=pd.read_csv(job.path(layout.HISTORY)),
-        parity={key[7:]: points for key, points in parity.items() if key.startswith("energy:")},
+        parity=parity,
+        breakdown=read_json(job.path(layout.BREAKDOWN)),
     )
 
 
