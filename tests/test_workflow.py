@@ -142,6 +142,16 @@ def test_changed_settings_are_noticed_without_snakemakes_records(project):
     assert project.due("--rerun-triggers", "mtime") == RUN_JOBS
     shutil.rmtree(project / ".snakemake")
     assert project.due() == RUN_JOBS
+    shutil.rmtree(project / "results/receipts")
+    assert project.due() == DATA_JOBS | RUN_JOBS
+
+
+def test_failed_retraining_leaves_no_metrics_of_the_model_it_replaced(project):
+    project.training |= {"steps": 25, "learning_rate": 1e38}
+    ending = project.refusal().splitlines()[-2:]
+    assert "report.html and results/summary.csv are of earlier settings" in ending[0]
+    assert ending[1].startswith("error: ") and "not finite" in ending[1]
+    assert not list((project / RUN).glob("*.*"))
 
 
 def test_new_test_set_only_evaluates_again_and_its_faults_are_told(project):

@@ -53,7 +53,7 @@ def test_cause_of_a_failed_job_comes_last_and_nothing_is_left(project):
     source = project / "data/a.xyz"
     whole = source.read_text()
     source.write_text("".join(whole.splitlines(keepends=True)[:-1]))
-    ending = "\n".join(project.refusal().splitlines()[-5:])
+    ending = project.refusal().splitlines()[-1]
     assert "error: data/a.xyz, frame 99" in ending
     assert not [path for path in (project / "results").rglob("*") if path.is_file()]
 
@@ -87,3 +87,22 @@ def test_download_with_the_wrong_checksum_shows_both_and_leaves_nothing(project)
     assert "a" * 64 in text and hashlib.sha256(b"other bytes").hexdigest() in text
     assert "secret" not in text
     assert not list(project.folder.glob("downloads/[!.]*"))
+
+
+def test_adding_the_checksum_that_a_warning_gave_keeps_the_download_and_its_ids(project):
+    data = (project / "data/a.xyz").read_bytes()
+    sha256 = hashlib.sha256(data).hexdigest()
+    with Loopback() as server:
+        project.dataset["source"] = {"urls": [server.serve("/a.xyz", data)]}
+        assert f"`sha256: {sha256}`" in project.run("--until", "split")
+        before = (project / "results/datasets/toy/split.csv").read_text()
+        project.dataset["source"]["sha256"] = sha256
+        project.run("--until", "split")
+        assert server.paths == ["/a.xyz"]
+    assert (project / "results/datasets/toy/split.csv").read_text() == before
+
+
+def test_working_directory_as_the_source_does_not_take_in_the_results(project):
+    project.dataset["source"] = "."
+    project.run("--until", "decode")
+    assert project.due() == {"split", "dress", "report"}

@@ -74,8 +74,8 @@ def download(
             _finish(mirror.partial, target)
             if expected is None:
                 warn(
-                    f"{target.name} was downloaded unchecked. To be sure of the same data "
-                    f"next time, put `sha256: {found}` in the config."
+                    f"{redacted(mirror.url)} was downloaded unchecked. To be sure of the same "
+                    f"data next time, put `sha256: {found}` in the config."
                 )
             return found
         if progressed and free < FREE_ROUNDS:

@@ -102,7 +102,7 @@ def _expand(
         if not match.is_dir():
             files.append(match)
             continue
-        for path in _walk(match, set()):
+        for path in _walk(match, _own_folders() - {match.resolve()}):
             if wanted(PurePath(path.name)):
                 files.append(path)
             elif not is_clutter(PurePath(path.name)):
@@ -113,6 +113,13 @@ def _expand(
             "Name the files themselves if their suffixes are unusual."
         )
     return files
+
+
+def _own_folders() -> set[Path]:
+    """What the workflow writes in the working directory, which `source: .` must not take in."""
+    ours = Path("results", "receipts").is_dir() or Path("logs", "decode").is_dir()
+    names = [DOWNLOADS, "results", "logs"] if ours else []
+    return {Path(name).resolve() for name in names}
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -33,6 +33,8 @@ def say_results(plan: Plan) -> None:
 def say_failures(plan: Plan, since: float) -> None:
     """Give the cause of each failure in a log that was written at or after the time `since`."""
     _say_warnings(plan)
+    if _REPORT.path(layout.REPORT).exists() and not is_current(plan, _REPORT):
+        say_warning(f"{layout.REPORT} and {layout.SUMMARY} are of earlier settings or data.")
     for job in [*plan.history_of(_REPORT), _REPORT]:
         if not job.log.exists() or job.log.stat().st_mtime < since:
             continue

@@ -1,5 +1,6 @@
 """The plan, in the terms that Snakemake's rules ask for."""
 
+import atexit
 import os
 import shlex
 import sys
@@ -24,7 +25,8 @@ from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import clear_dead_locks, write_shared
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
-_STARTED = STATE / "started"
+# Written at each start. Snakemake names it as the reason for a rerun.
+_MARKER = STATE / "new-settings-or-data"
 _THREADS_ON_A_CLUSTER = 4
 
 
@@ -53,14 +55,14 @@ class Flow:
             write_shared(self._plan_file, text)
             if workflow.is_main_process:
                 clear_dead_locks()
-                write_shared(_STARTED, str(time.time()))
+                write_shared(_MARKER, str(time.time()))
                 self._default_to_all_cores()
-            self._started = _STARTED.stat().st_mtime
+            self._started = _MARKER.stat().st_mtime
 
     @property
     def targets(self) -> list[str]:
         jobs = [Job("report"), *self.plan.run_jobs("train"), *self.plan.run_jobs("evaluate")]
-        return [str(path) for job in jobs for path in job.outputs]
+        return [str(path) for job in jobs for path in (*job.outputs, job.receipt)]
 
     def inputs(self, stage: str) -> Callable[[Any], list[str]]:
         """The outputs of the jobs that this one needs. Only their receipts' times count.
@@ -76,8 +78,8 @@ class Flow:
                 paths.append(str(need.receipt))
             # Snakemake sees a changed key only if it has kept its records and is told to look.
             # A new input makes a stale job rerun in any case.
-            stale = job.receipt.exists() and not is_current(self.plan, job)
-            return [*paths, str(_STARTED) if stale else ancient(str(_STARTED))]
+            stale = job.outputs[0].exists() and not is_current(self.plan, job)
+            return [*paths, str(_MARKER) if stale else ancient(str(_MARKER))]
 
         return of
 
@@ -102,7 +104,8 @@ class Flow:
         closing.say_results(self.plan)
 
     def say_failures(self) -> None:
-        closing.say_failures(self.plan, self._started)
+        # At exit, so that the cause comes after Snakemake's own last lines.
+        atexit.register(closing.say_failures, self.plan, self._started)
 
     def _job(self, stage: str, wildcards: Any) -> Job:
         job = Job(stage, tuple(wildcards[name] for name in STAGES[stage].wildcards))

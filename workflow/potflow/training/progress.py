@@ -1,6 +1,7 @@
-"""Shows how training goes: a bar on a terminal, plain lines elsewhere, and TensorBoard's files."""
+"""Shows how training goes: plain lines, a bar below them on a terminal, and TensorBoard's files."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -12,13 +13,26 @@ from tqdm import tqdm
 _log = logging.getLogger("potflow")
 
 
+def _has_room_for_a_bar() -> bool:
+    try:
+        return min(os.get_terminal_size(sys.stderr.fileno())) > 1
+    except (OSError, ValueError):  # not a terminal
+        return False
+
+
 class Progress:
     def __init__(self, name: str, start: int, steps: int, tensorboard: Path) -> None:
         self._name, self._steps = name, steps
         self._since = (start, time.perf_counter())
         self._writer = tf.summary.create_file_writer(str(tensorboard))
         self._bar = tqdm(
-            desc=name, initial=start, total=steps, unit="step", disable=None, dynamic_ncols=True
+            desc=name,
+            initial=start,
+            total=steps,
+            unit="step",
+            disable=not _has_room_for_a_bar(),
+            dynamic_ncols=True,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total}, {rate_fmt}, {remaining} left",
         )
 
     def advance(self) -> None:
@@ -40,10 +54,8 @@ class Progress:
         left = tqdm.format_interval((self._steps - step) / rate)
         line = f"{self._name}: step {step}/{self._steps}, {errors}, {rate:.1f} steps/s, {left} left"
         _log.info(line)
-        if self._bar.disable:
-            print(line, file=sys.stderr, flush=True)
-        else:
-            self._bar.set_postfix_str(errors)
+        self._bar.write(line, file=sys.stderr)
+        sys.stderr.flush()
 
     def close(self) -> None:
         self._bar.close()

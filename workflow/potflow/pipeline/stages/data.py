@@ -1,5 +1,6 @@
 """The stages from an address or a file to the cache. None imports TensorFlow."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ from potflow.data.decode import decode as decode_files
 from potflow.data.dress import describe_residuals, fit_dress
 from potflow.data.split import assign_parts, read_split, write_split
 from potflow.errors import PotflowError, warn
-from potflow.files import sha256_of, write_json
+from potflow.files import read_json, sha256_of, write_json
 from potflow.io.download import download as fetch
 from potflow.io.exclusions import read_exclusions
-from potflow.io.sources import SourceFile
+from potflow.io.sources import DOWNLOADS, SourceFile
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import SOURCE, InputFile, Plan
@@ -20,7 +21,16 @@ from potflow.pipeline.plan import SOURCE, InputFile, Plan
 
 def download(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     source = plan.downloads[job.values[0]]
-    return {"sha256": fetch(source.urls, job.path(layout.DOWNLOAD), source.sha256)}
+    target = job.path(layout.DOWNLOAD)
+    # The same file may have come before, when the config had no checksum for it.
+    for receipt in Path(DOWNLOADS).glob("*.json") if source.sha256 else ():
+        earlier = receipt.with_suffix("")
+        recorded = source.sha256 == read_json(receipt)["outcome"]["sha256"]
+        if recorded and earlier.exists() and sha256_of(earlier) == source.sha256:
+            with suppress(OSError):  # not every file system has hard links
+                target.hardlink_to(earlier)
+                return {"sha256": source.sha256}
+    return {"sha256": fetch(source.urls, target, source.sha256)}
 
 
 def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
@@ -28,8 +38,13 @@ def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     collection = plan.collections[dataset][name]
     inputs = collection.files + collection.exclusions
     # Before, so that damage is not blamed on the format; after, so that no edit slips in between.
-    _checksums(inputs)
-    files = [SourceFile(Path(file.path), file.name) for file in collection.files]
+    checksums = _checksums(inputs)
+    # A download is named by its content, so that its ids are the same with and without `sha256`.
+    paths = {
+        f"{DOWNLOADS}/{checksums[file.name][:16]}" if file.download else file.name: file.path
+        for file in collection.files
+    }
+    files = [SourceFile(Path(path), name) for name, path in sorted(paths.items())]
     exclusions = read_exclusions(Path(file.path) for file in collection.exclusions)
     counts = decode_files(
         files, plan.labels(dataset), exclusions, job.path(layout.STRUCTURES), threads

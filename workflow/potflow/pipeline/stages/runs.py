@@ -28,6 +28,10 @@ from potflow.training.run import train_run
 def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     name, seed = job.values
     run = plan.config.runs[name]
+    # These describe the model that is being replaced, and would outlive it if training fails.
+    evaluation = Job("evaluate", job.values)
+    for path in (evaluation.receipt, *evaluation.outputs):
+        path.unlink(missing_ok=True)
     # The result depends on the thread count, so a stated one holds even on fewer cores.
     threads = run.training.threads or threads
     hardware = describe_hardware(use_device(run.training.device, threads), threads)
