@@ -12,5 +12,5 @@ runs:
     seeds: [0]
     model: {name: pinet, cutoff: 4.0}
     training:
-      steps: 1200
+      steps: 1000
       batch_size: 32

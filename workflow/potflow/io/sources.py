@@ -15,6 +15,9 @@ from potflow.files import digest
 DOWNLOADS = "downloads"
 
 _DATA_NAME = re.compile(r"\.((xyz|extxyz|tar)(\.(bz2|gz|xz))?|tgz|tbz2?|txz)$", re.IGNORECASE)
+# What the workflow writes in the working directory, which `source: .` must not take for data.
+_OWN_FOLDERS = ("results/datasets", "results/runs", "results/receipts")
+_OWN_FILE = re.compile(rf"results/summary\.csv|logs/.*\.log|{DOWNLOADS}/[0-9a-f]{{16}}(\.json)?")
 _NOTE_NAME = re.compile(r"(readme|licen[cs]e|copying|citation)", re.IGNORECASE)
 _NOT_DATA_NAME = re.compile(r"\.(txt|md|rst|pdf|png|html|ya?ml|py|sh|ipynb)$", re.IGNORECASE)
 
@@ -102,10 +105,10 @@ def _expand(
         if not match.is_dir():
             files.append(match)
             continue
-        for path in _walk(match, _own_folders() - {match.resolve()}):
+        for path in _walk(match, {Path(own).resolve() for own in _OWN_FOLDERS} - {match.resolve()}):
             if wanted(PurePath(path.name)):
                 files.append(path)
-            elif not is_clutter(PurePath(path.name)):
+            elif not (is_clutter(PurePath(path.name)) or _is_own(path)):
                 passed_over(str(path))
     if not files:
         raise PotflowError(
@@ -115,11 +118,8 @@ def _expand(
     return files
 
 
-def _own_folders() -> set[Path]:
-    """What the workflow writes in the working directory, which `source: .` must not take in."""
-    ours = Path("results", "receipts").is_dir() or Path("logs", "decode").is_dir()
-    names = [DOWNLOADS, "results", "logs"] if ours else []
-    return {Path(name).resolve() for name in names}
+def _is_own(path: Path) -> bool:
+    return bool(_OWN_FILE.fullmatch(os.path.relpath(path)))
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from potflow.models.potential import Potential
 from potflow.training.soap import Soap
 
 # Errors above this share of the energy scale count linearly, so that outliers do not dominate.
-HUBER_WIDTH = 0.1
+HUBER_WIDTH = 0.2
 MAX_GRADIENT_NORM = 1.0
 _FIRST_OUTPUT_SIZE = 0.01
 _SMALLEST_SCALE = 1e-4  # eV, for data that the dress fits exactly
