@@ -1,6 +1,7 @@
 """Times a command, and watches the memory of the workflow jobs below it."""
 
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+
+POTFLOW = [sys.executable, "-m", "potflow"]
 
 _SECONDS_BETWEEN_SAMPLES = 0.25
 

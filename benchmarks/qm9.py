@@ -5,17 +5,16 @@
 The first folder holds dsgdb9nsd.xyz.tar.bz2 and uncharacterized.txt. Run nothing else meanwhile.
 """
 
-import argparse
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import yaml
 from ase.units import Hartree
 
-from measure import measure
+from measure import POTFLOW, measure
 from potflow.config import Training
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
@@ -25,19 +24,12 @@ from potflow.files import read_json
 from potflow.training.devices import use_device
 from potflow.units import KCAL_PER_MOL
 from step import step_rates
+from table import Row, folders, show
 
-POTFLOW = [sys.executable, "-m", "potflow"]
 TRAINING = {"steps": 10_000, "batch_size": 100}
 COUNTS = {"read": 133_885, "excluded": 3_054, "structures": 130_831, "atoms": 2_359_210}
 # In Hartree, for H, C, N, O and F: least squares on all 130,831 molecules by another program.
 DRESS = [-0.60378391, -38.07404961, -54.74920885, -75.22527370, -99.86631203]
-
-
-class Row(NamedTuple):
-    what: str
-    measured: str
-    target: str
-    met: bool
 
 
 def full_job(data: Path, work: Path) -> Iterator[Row]:
@@ -103,21 +95,6 @@ def demo(work: Path) -> Iterator[Row]:
     yield Row("demo, test MAE", text, "under a third", share < 1 / 3)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    given = parser.parse_args()
-    data, work = given.data.resolve(), given.work.resolve()
-    work.mkdir(parents=True, exist_ok=True)
-    if any(work.iterdir()):
-        parser.error(f"{work} is not empty, so finished jobs would not be timed")
-    rows = [*full_job(data, work), *demo(work), *data_and_step(work)]
-    print("| | Measured | Target | Met |\n|---|---|---|---|")
-    for row in rows:
-        print(f"| {row.what} | {row.measured} | {row.target} | {'yes' if row.met else 'NO'} |")
-    return 0 if all(row.met for row in rows) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    data, work = folders(__doc__)
+    sys.exit(show(chain(full_job(data, work), demo(work), data_and_step(work))))

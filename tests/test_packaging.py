@@ -65,7 +65,7 @@ def test_run_names_a_config_that_is_not_there(tmp_path):
 def test_shipped_config_is_valid_and_checks_what_it_downloads(path):
     for dataset in check_config(read_yaml(path), path.name).datasets.values():
         for source in dataset.source + dataset.exclude:
-            assert source.sha256 if source.urls else (CLONE / source.path).is_file()
+            assert source.sha256 or not source.urls
 
 
 def test_lock_satisfies_the_project():

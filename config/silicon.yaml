@@ -1,0 +1,12 @@
+# Silicon of Zuo et al., J. Phys. Chem. A 124, 731 (2020), from the repository
+# materialsvirtuallab/mlearn. Write its training and test sets as extended XYZ to data/silicon/.
+datasets:
+  silicon:
+    source: data/silicon/train.xyz
+    test_sets: {test: data/silicon/test.xyz}
+
+runs:
+  silicon:
+    dataset: silicon
+    model: {name: pinet2}
+    training: {steps: 20000, batch_size: 1}
