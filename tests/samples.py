@@ -3,7 +3,7 @@
 import io
 import os
 import tarfile
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 
 import ase.io
@@ -25,6 +25,7 @@ from potflow.structure import Structure
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 DEMO = REPOSITORY / "config/demo/qm9-demo.tar.bz2"
+LABELS = ("energy", "forces", "stress")
 
 # QM9's molecule 3.
 QM9_WATER = """\
@@ -95,6 +96,26 @@ def molecules(count, seed=0, sizes=(2, 9)):
     ]
 
 
+def crystals(dress_of):
+    """Seven skewed cells of H, C and O: one for each choice of labels, which are random."""
+    rng, frames = np.random.default_rng(0), []
+    choices = [names for count in (3, 2, 1) for names in combinations(LABELS, count)]
+    corners = 1.6 * np.array(list(np.ndindex(2, 2, 2)))
+    for number, names in enumerate(choices):
+        size = 2 + number % 4
+        cell = np.diag([4.0, 4.5, 5.0 * (-1) ** number]) + rng.normal(0, 0.2, (3, 3))
+        positions = rng.permutation(corners)[:size] + rng.normal(0, 0.1, (size, 3))
+        atoms = Atoms(rng.choice([1, 6, 8], size), positions, cell=cell, pbc=True)
+        atoms.info["config_type"] = ("bulk", "hot", "")[number % 3]
+        values = {
+            "energy": dress_of(atoms) + rng.normal(),
+            "forces": rng.normal(size=(size, 3)),
+            "stress": rng.normal(0, 0.02, 6),
+        }
+        frames.append(labelled(atoms, **{name: values[name] for name in names}))
+    return frames
+
+
 def extxyz_text(frames):
     stream = io.StringIO()
     ase.io.write(stream, frames, format="extxyz")
@@ -132,7 +153,8 @@ def refusal(*sources, **options):
 def as_structure(atoms, name):
     labels = atoms.calc.results if atoms.calc else {"energy": 0.0}
     numbers = atoms.numbers.astype(np.uint8)
-    return Structure(name, numbers, atoms.positions, atoms.cell.array, atoms.pbc, **labels)
+    geometry = numbers, atoms.positions, atoms.cell.array, atoms.pbc
+    return Structure(name, *geometry, **labels, config_type=atoms.info.get("config_type", ""))
 
 
 def table_of(frames):

@@ -11,7 +11,7 @@ from potflow.data.batches import Batcher, Part, Shape
 from potflow.data.dress import Dress
 from potflow.data.schedules import Packed, Shuffled
 from potflow.errors import PotflowError
-from samples import cache_of, labelled, molecules
+from samples import cache_of, crystals, labelled, molecules
 
 DRESS = Dress([1, 6, 8, 14], [-16.4, -1036.0, -2047.0, -7870.0], transferable=True)
 ROOM = Shape(structures=6, atoms=40, pairs=300)
@@ -59,11 +59,24 @@ def test_molecules_and_crystals_in_one_batch_have_ases_pair_vectors(tmp_path):
 def test_padding_touches_no_structure_and_lies_beyond_the_cutoff(tmp_path):
     batch = batch_of([molecule("H2O"), molecule("H2")], tmp_path)
     assert batch.weights.tolist() == [1, 1, 0, 0, 0, 0]
-    assert batch.energies[2:].tolist() == [0] * 4
+    assert np.isnan(batch.energies[2:]).all()
     assert batch.owners.tolist() == [0, 0, 0, 1, 1] + [ROOM.structures] * 35
     assert batch.first[4:].tolist() == batch.second[4:].tolist() == [39] * 296
     lengths = np.linalg.norm(batch.vectors, axis=1)
     assert lengths[:4].max() < 4.0 <= lengths[4:].min()
+
+
+def test_each_label_is_in_its_structures_place_and_a_missing_one_is_nan(tmp_path):
+    frames, rows = crystals(lambda atoms: 0.0), [6, 1, 4, 0, 5]
+    batch = batch_of(frames, tmp_path, rows)
+    for place, atoms in enumerate(frames[row] for row in rows):
+        labels = dict.fromkeys(["energy", "forces", "stress"], np.nan) | atoms.calc.results
+        dress = sum(DRESS.energies[DRESS.elements.index(number)] for number in atoms.numbers)
+        assert_allclose(batch.energies[place], labels["energy"] - dress, rtol=1e-6)
+        assert_allclose(batch.forces[batch.owners == place], labels["forces"], rtol=1e-6)
+        assert_allclose(batch.virials[place], -atoms.get_volume() * labels["stress"], rtol=1e-6)
+    assert np.isnan(batch.forces[batch.owners == ROOM.structures]).all()
+    assert np.isnan(batch.virials[len(rows) :]).all()
 
 
 def test_the_dress_comes_off_before_a_label_is_cast_to_float32(tmp_path):
@@ -109,6 +122,15 @@ def test_every_training_batch_fits_one_of_a_few_shapes(part, batch_size, surveye
     for rows, shape in batches:
         assert_fits(part, rows, shape)
     assert len({shape for _, shape in batches}) <= 8
+
+
+def test_a_few_large_structures_do_not_fill_the_other_batches_with_padding(tmp_path):
+    frames = molecules(60) + [bulk("Si", cubic=True) * 3] * 3
+    cache = cache_of(frames, tmp_path)
+    schedule = Shuffled(Part(cache, np.arange(63)), 4, steps=300, seed=0)
+    batches = [schedule[number] for number in range(300)]
+    used = sum(cache.pairs[rows].sum() for rows, _ in batches)
+    assert used > 0.5 * sum(shape.pairs for _, shape in batches)
 
 
 def test_structures_without_any_pair_can_be_batched(tmp_path):

@@ -3,9 +3,10 @@
 import pytest
 import yaml
 
-from potflow.config import Units
+from potflow.config import Model, Units
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
+from potflow.networks import NETWORKS
 
 
 def config(dataset="", run=""):
@@ -53,6 +54,45 @@ def test_a_resolved_config_reads_back_as_itself(dataset):
     assert check_config(resolved.model_dump(), "resolved.json") == resolved
 
 
+@pytest.mark.parametrize(
+    ("setting", "origin", "energies"),
+    [
+        ("", "auto", None),
+        ("Fit", "fit", None),
+        ("{origin: FIT}", "fit", None),
+        ("isolated_atoms", "isolated_atoms", None),
+        ("{source: atoms.xyz}", "isolated_atoms", None),
+        ("{H: -0.5, O: -7.5e1}", "given", {"H": -0.5, "O": -75.0}),
+        ("{origin: given, H: 0}", "given", {"H": 0.0}),
+        ("{energies: {H: -1e1}}", "given", {"H": -10.0}),
+    ],
+)
+def test_each_form_of_the_dress_is_understood_and_reads_back_as_itself(setting, origin, energies):
+    resolved = config(f"dress: {setting}")
+    dress = resolved.datasets["d"].dress
+    assert (dress.origin, dress.energies) == (origin, energies)
+    for dumped in (resolved.model_dump(), resolved.model_dump(exclude_none=True)):
+        assert check_config(dumped, "resolved.json") == resolved
+
+
+def test_pinet2_has_defaults_of_its_own_which_a_setting_replaces_and_a_blank_does_not():
+    resolved = config(run="model: {name: PiNet2, rank: 5, basis: , gamma: }")
+    model = resolved.runs["r"].model
+    expected = Model().model_dump() | NETWORKS["pinet2"].defaults | {"name": "pinet2", "rank": 5}
+    assert model.model_dump() == expected
+    assert (Model(name="pinet2").rank, Model().rank) == (3, None)
+    assert model.basis != Model().basis
+    assert check_config(resolved.model_dump(), "resolved.json") == resolved
+
+
+def test_options_of_ones_own_network_have_numbers_where_they_look_like_them(tmp_path):
+    path = tmp_path / "model.yaml"
+    path.write_text("name: mine:Net\noptions: {a: 0.10, b: [1e-3, {c: 1_000}], d: nan, e: yes}")
+    options = Model(**read_yaml(path)).options
+    assert options == {"a": 0.1, "b": [0.001, {"c": 1000}], "d": "nan", "e": True}
+    assert isinstance(options["b"][1]["c"], int)
+
+
 def test_exponents_that_yaml_takes_for_text_are_numbers():
     training = config(run="training: {learning_rate: 2e-3, steps: 1e4}").runs["r"].training
     assert (training.learning_rate, training.steps) == (0.002, 10_000)
@@ -87,6 +127,10 @@ def test_where_and_how_safely_a_run_trains_is_no_part_of_its_recipe():
         ("energy: U0", "", "under datasets.<name>.keys or datasets.<name>.units."),
         ("", "model: {zzz: 1}", "The keys here are: name, cutoff"),
         ("", "model: {7: 1}", "runs.r.model.7: unknown key"),
+        ("", "model: {name: pinet2, cutof: }", "model.cutof: unknown key. Did you mean `cutoff`?"),
+        ("dress: {sorce: a.xyz}", "", "Did you mean `source`?"),
+        ("dress: {source: {pth: a.xyz}}", "", "Did you mean `path`?"),
+        ("", "training: {force_weight: 2}", "Did you mean `forces_weight`?"),
         ("", "zzz: ", "runs.r.zzz: unknown key"),
     ],
 )
@@ -126,6 +170,23 @@ def test_a_refusal_names_a_dataset_whose_name_is_a_number():
         ("exclude: {path: x, sha256: no}", "", "64 hexadecimal digits"),
         ("exclude: {}", "", "either a path or `urls`"),
         ("exclude: 'ftp://localhost/x'", "", "expected an http"),
+        ("dress: given", "", "give one of"),
+        ("dress: {origin: fit, source: a.xyz}", "", "give one of"),
+        ("dress: {origin: fit, H: -1}", "", "give one of"),
+        ("dress: {source: a.xyz, H: -1}", "", "give one of"),
+        ("dress: {H: -1, energies: {O: -2}}", "", "every element under `energies`"),
+        ("dress: {h: -1}", "", "`h` is not an element's symbol"),
+        ("dress: {1: -1}", "", "`1` is not an element's symbol"),
+        ("dress: {H: .nan}", "", "dress.energies.H"),
+        ("dress: atoms.xyz", "", "`{source: atoms.xyz}`"),
+        ("dress: mean", "", "'isolated_atoms' or 'given'"),
+        ("", "model: {rank: 3}", "pinet has no `rank`"),
+        ("", "model: {name: pinet2, rank: 4}", "expected 3 or 5"),
+        ("", "model: {name: pinet2, options: {a: 1}}", "pinet2 has no `options`"),
+        ("", "model: {name: pinet3}", "expected pinet, pinet2"),
+        ("", "training: {loss: l1}", "'huber', 'absolute' or 'squared'"),
+        ("", "training: {forces_weight: -1}", "training.forces_weight"),
+        ("", "training: {energy_weight: 0, forces_weight: 0, stress_weight: 0}", "weight of 0"),
         ("", "seeds: [1, 1]", "given twice"),
         ("", "seeds: []", "seeds: is empty"),
         ("", "model: {cutoff: .nan}", "model.cutoff"),

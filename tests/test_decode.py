@@ -50,10 +50,12 @@ def test_counts_tell_what_was_read_and_which_labels_it_has():
         "excluded": 1,
         "structures": 3,
         "atoms": sum(map(len, frames[1:])),
+        "with_energy": 3,
         "with_forces": 2,
         "with_stress": 1,
         "periodic": 1,
         "elements": ["H", "C", "O", "Si"],
+        "isolated_atoms": {},
     }
 
 
@@ -75,6 +77,20 @@ def test_cores_and_shards_change_nothing(small_tasks):
     assert len(many) > 4
     for name, column in vars(Table.joined(many)).items():
         assert_array_equal(column, getattr(one, name))
+
+
+def test_workers_pool_what_they_know_of_a_files_labels(small_tasks, caplog):
+    frames = molecules(80)
+    for atoms in frames:
+        atoms.info["gap_energy"] = 1.0
+        atoms.arrays["REF_forces"] = atoms.calc.results.pop("forces")
+    for atoms in frames[:-1]:
+        atoms.cell = [9, 9, 9]
+        labelled(atoms, stress=[1, 2, 3, 4, 5, 6])
+    assert decode_sources(put("a.xyz", extxyz_text(frames)), threads=2)["with_energy"] == 1
+    energy, forces = caplog.messages
+    assert "79 of 80 structures have no energy" in energy
+    assert "`keys: {forces: REF_forces}`" in forces
 
 
 def test_the_catalogue_joins_shards_of_different_elements(small_tasks):

@@ -7,7 +7,7 @@ import pytest
 from ase import Atoms
 from numpy.testing import assert_allclose
 
-from potflow.data.dress import Dress, describe_residuals, fit_dress
+from potflow.data.dress import Dress, describe_residuals, fit_dress, stated_dress
 from samples import catalogue_of, labelled, molecules
 
 TRUE = {1: -16.429796123, 6: -1036.047654321, 8: -2046.983987654}
@@ -56,8 +56,46 @@ def test_one_formula_gives_its_mean_energy_and_is_not_transferable():
     assert_allclose(dress.residuals(data), [2, 1, -3], atol=1e-9)
 
 
-def test_json_keeps_every_bit():
-    dress = fit_dress(catalogue(noise=1.0), TRAIN)
+def fit_to(*formulas):
+    data = catalogue_of([labelled(Atoms(formula), energy=-1.0) for formula in formulas])
+    return fit_dress(data, np.arange(len(formulas)))
+
+
+@pytest.mark.parametrize(
+    ("formulas", "reached"),
+    [
+        (["CH4O"] * 3, [True, True, False, False, False]),
+        (["CH4O", "H2O"], [True, True, True, False, False]),
+        (["CH4O", "H2O", "H2"], [True] * 5),
+    ],
+)
+def test_a_dress_reaches_just_the_combinations_of_its_formulas(formulas, reached):
+    # H, C and O in methanol, 8000 of it, ethanol, ethane, and 8000 methanols less one atom.
+    counts = np.array([[4, 1, 1], [32000, 8000, 8000], [6, 2, 1], [6, 2, 0], [31999, 8000, 8000]])
+    dress = fit_to(*formulas)
+    assert dress.reaches(counts).tolist() == reached
+    assert dress.transferable == all(reached)
+
+
+def test_a_frame_without_energy_adds_its_elements_but_nothing_to_the_fit():
+    data = catalogue(extra=[labelled(Atoms("HF"), forces=np.ones((2, 3)))])
+    dress = fit_dress(data, np.append(TRAIN, 60))
+    assert_allclose(dress.energies, [*TRUE.values(), 0], rtol=0, atol=1e-9)
+    assert dress.reaches(np.array([[2, 0, 1, 0], [1, 0, 0, 1]])).tolist() == [True, False]
+    alone = fit_dress(data, np.array([60]))
+    assert (alone.energies, alone.reaches(np.array([[1, 1]])).any()) == ([0, 0], False)
+    assert describe_residuals(alone.residuals(data)[60:]) == {"structures": 0}
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        fit_dress(catalogue(noise=1.0), TRAIN),
+        fit_to("CH4O"),
+        stated_dress({"O": -1 / 3, "H": 0.1, "C": 2.0}, [1, 6, 8], "given"),
+    ],
+)
+def test_json_keeps_every_bit(dress):
     content = json.loads(json.dumps(dress.to_json()))
     assert list(content["energies"]) == ["H", "C", "O"]
     assert Dress.from_json(content) == dress

@@ -193,6 +193,84 @@ def test_a_missing_energy_is_refused_with_the_keys_to_choose_from():
     assert "`keys: {energy: dft_energy}`" in message
 
 
+@pytest.mark.parametrize("name", ["dft_energy", "TotEnergy", "E", "e_tot", "TOTEN"])
+def test_a_file_with_forces_whose_energy_has_another_name_is_refused(name):
+    put("good.xyz", frame())
+    plain, named = (frame(f"{keys} {FORCES}", "H 0 0 0 1 1 1") for keys in ("", f"a=1 {name}=-2"))
+    message = refusal("good.xyz", put("a.xyz", plain + named))
+    assert message.startswith(f"a.xyz, frame 1 (line 4): no energy. Keys found: a, {name}.")
+    assert f"`keys: {{energy: {name}}}`" in message
+
+
+@pytest.mark.parametrize(
+    "other_keys", ["", 'generation=3 cut_off_energy=650 elec_energy_tol=1e-8 energy_method="PBE"']
+)
+@pytest.mark.parametrize(
+    ("label", "atom"), [(FORCES, "H 0 0 0 1 1 1"), (f'{CELL} stress="1 1 1 0 0 0"', "H 0 0 0")]
+)
+def test_a_frame_without_energy_is_taken_for_its_other_labels(label, atom, other_keys, caplog):
+    assert read_one(frame(f"{label} {other_keys}", atom)).energy is None
+    (message,) = caplog.messages
+    assert "1 of 1 structures have no energy, such as a.xyz@0" in message
+
+
+def test_a_frame_without_any_label_is_refused():
+    assert "frame 1 (line 4): no energy" in refusal(put("a.xyz", frame() + frame(CELL)))
+
+
+def test_a_named_energy_may_be_missing_from_some_frames_of_a_file(caplog):
+    text = frame("dft_energy=1 gap_energy=2") + frame(f"gap_energy=3 {FORCES}", "H 0 0 0 1 1 1")
+    assert [s.energy for s in read(put("a.xyz", text), keys={"energy": "dft_energy"})] == [1, None]
+    assert "1 of 2 structures have no energy" in caplog.text
+
+
+def with_column(name, width=3):
+    return frame(
+        f"energy=1 Properties=species:S:1:pos:R:3:{name}:R:{width}", "H" + " 0" * (3 + width)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "name"),
+    [
+        *[(with_column(name), "forces", name) for name in ("forces_xtb", "REF_forces", "F")],
+        (frame(f'energy=1 {CELL} dft_virial="1 0 0 0 1 0 0 0 1"'), "virial", "dft_virial"),
+        (frame(f'energy=1 {CELL} REF_stress="1 1 1 0 0 0"'), "stress", "REF_stress"),
+    ],
+)
+def test_a_label_under_another_name_is_warned_of_once_with_the_remedy(text, label, name, caplog):
+    sources = put("a.xyz", frame() + 3 * text), put("b.xyz", text)
+    read(*sources)
+    (message,) = caplog.messages
+    assert message.startswith("a.xyz: gives no ") and "2 files" in message
+    assert f"`keys: {{{label}: {name}}}`" in message
+    last = read(*sources, keys={label: name})[-1]
+    assert (last.forces if label == "forces" else last.stress) is not None
+    assert len(caplog.messages) == 1
+
+
+def test_a_file_whose_forces_have_another_name_is_noticed_among_others(caplog):
+    read(put("a.xyz", with_column("forces")), put("b.xyz", with_column("dft_force")))
+    (message,) = caplog.messages
+    assert message.startswith("b.xyz: gives no forces, but has `dft_force`")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        with_column("forces") + with_column("gap_forces"),
+        with_column("force_norm", width=1),
+        with_column("force_mask"),
+        with_column("frac_pos"),
+        frame(f"energy=1 {CELL} calculate_stress=T virial_sigma=0.1"),
+        frame('energy=1 dft_virial="1 0 0 0 1 0 0 0 1"'),
+    ],
+)
+def test_what_could_not_be_a_missing_label_is_not_warned_of(text, caplog):
+    assert read(put("a.xyz", text))
+    assert not caplog.messages
+
+
 @pytest.mark.parametrize("label", ["energy", "forces", "stress", "virial"])
 def test_a_named_key_that_no_frame_has_is_refused(label):
     assert "`typo`" in refusal(put("a.xyz", frame(f"energy=1 {CELL}")), keys={label: "typo"})
@@ -236,7 +314,8 @@ def test_a_bad_frame_is_refused_with_its_place_and_cause(text, cause):
         (b"<!DOCTYPE html><html>", "a web page"),
         (frame().encode("utf-16"), "Save it as UTF-8"),
         (frame().replace("\n", "\r"), "carriage return"),
-        (b"PK\x03\x04\xff\x00", "reads extxyz and QM9"),
+        (b"\x89HDF\r\n\x1a\n", "reads extxyz, QM9 and npz"),
+        (b"PK\x03\x04\xff\x00", "not a whole npz file"),
     ],
 )
 def test_a_file_of_another_kind_is_refused_as_what_it_is(content, cause):

@@ -26,6 +26,8 @@ PARTS = ("train", "validation", "test")
 DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
 DEFAULT_WARMUP_SHARE = 0.02
 
+_NUMERAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -64,6 +66,17 @@ def _listed(value: Any) -> Any:
 
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
+
+
+def _numbers_within(value: Any) -> Any:
+    """For settings that have no schema to say where YAML's text, such as 1e-3, is a number."""
+    if isinstance(value, dict):
+        return {key: _numbers_within(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_numbers_within(inner) for inner in value]
+    if isinstance(value, str) and _NUMERAL.fullmatch(value):
+        return float(value) if set(value) & set(".eE") else int(value)
+    return value
 
 
 def _url(value: str) -> str:
@@ -191,7 +204,9 @@ class Split(Section):
 class Dressing(Section):
     """Where the dress comes from. `auto` takes isolated atoms if the source has them all."""
 
-    origin: Literal["auto", "fit", "isolated_atoms", "given"] = "auto"
+    origin: Annotated[
+        Literal["auto", "fit", "isolated_atoms", "given"], BeforeValidator(_lower)
+    ] = "auto"
     source: SomeSources | None = None
     energies: Annotated[dict[str, Number], Field(min_length=1)] | None = None
 
@@ -199,10 +214,17 @@ class Dressing(Section):
     @classmethod
     def _short_forms(cls, given: Any) -> Any:
         if isinstance(given, str):
-            return {"origin": given.lower()}
-        if isinstance(given, dict) and given.keys() & set(chemical_symbols):
-            return {"energies": given}
-        return given
+            if "." in given or "/" in given:
+                raise ValueError(f"give a file of single atoms as `{{source: {given}}}`")
+            return {"origin": given}
+        if not isinstance(given, dict):
+            return given
+        # As short as an element's symbol, which no setting's name is.
+        energies = {str(key): value for key, value in given.items() if len(str(key)) <= 2}
+        if energies and given.get("energies"):
+            raise ValueError("put every element under `energies`, or none")
+        settings = {key: value for key, value in given.items() if str(key) not in energies}
+        return settings | {"energies": energies} if energies else given
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -261,7 +283,7 @@ class Model(Section):
     ii_nodes: Widths = [16, 16]
     out_nodes: Widths = [16, 16]
     rank: Annotated[Literal[3, 5], BeforeValidator(_number)] | None = None
-    options: dict[str, JsonValue] | None = None
+    options: Annotated[dict[str, JsonValue], BeforeValidator(_numbers_within)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -317,6 +339,12 @@ class Training(Section):
     def _warmup_ends(self) -> Self:
         if self.warmup_steps >= self.steps:
             raise ValueError("`warmup_steps` must be less than `steps`")
+        return self
+
+    @model_validator(mode="after")
+    def _some_label_counts(self) -> Self:
+        if not (self.energy_weight or self.forces_weight or self.stress_weight):
+            raise ValueError("every label has a weight of 0. Raise one")
         return self
 
     def recipe(self) -> dict[str, Any]:

@@ -1,38 +1,28 @@
 """From source files to a folder of structure shards and their catalogue."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from potflow.data.catalogue import Catalogue, symbols
+from potflow.data.catalogue import Catalogue
+from potflow.data.census import Census
 from potflow.data.table import Table
 from potflow.errors import PotflowError, warn
 from potflow.files import staged
 from potflow.io.archives import check_intact
 from potflow.io.exclusions import Exclusions
-from potflow.io.formats import extxyz
-from potflow.io.frames import Frame, FrameError
+from potflow.io.frames import FrameError
 from potflow.io.labels import Labels
-from potflow.io.reading import AnyFrame, parse, read_frames
+from potflow.io.reading import AnyFrame, overlooked, parse, read_frames
 from potflow.io.sources import SourceFile
 from potflow.parallel import ordered_map
-from potflow.structure import Structure
 
 SHARD_ATOMS = 500_000
 TASK_ATOMS = 20_000
-
-
-class _Parsed(NamedTuple):
-    """`overlooked` has, by file, the refusal that holds if none of its frames gave an energy."""
-
-    table: Table | None
-    isolated: list[Structure]
-    overlooked: dict[str, str]
 
 
 def decode(
@@ -46,32 +36,28 @@ def decode(
 ) -> dict[str, Any]:
     """Write `folder`, and return counts of what went into it.
 
-    Frames marked as isolated atoms are returned, not written, unless `keep_isolated`.
+    Frames marked as isolated atoms are returned, not written, unless `keep_isolated`, which is
+    for a dress's own source. Of that, only the energies matter.
     """
     origin = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
-    tally = Counter(read=0, excluded=0, with_energy=0, with_forces=0, with_stress=0, periodic=0)
+    census = Census()
     passed_over: list[str] = []
-    overlooked: dict[str, str] = {}
-    isolated: dict[str, list[tuple[str, float | None]]] = {}
 
     def frames() -> Iterator[AnyFrame]:
         for file in files:
             for frame in read_frames(file, labels, threads, passed_over.append):
-                tally["read"] += 1
+                census.counts["read"] += 1
                 if exclusions.drops(frame):
-                    tally["excluded"] += 1
+                    census.counts["excluded"] += 1
                 else:
                     yield frame
 
     def tables() -> Iterator[Table]:
         work = partial(_parse, labels=labels, keep_isolated=keep_isolated)
-        for parsed in ordered_map(work, _tasks(frames()), threads):
-            for file, refusal in parsed.overlooked.items():
-                overlooked.setdefault(file, refusal)
-            for atom in parsed.isolated:
-                isolated.setdefault(symbols(atom.numbers)[0], []).append((atom.id, atom.energy))
-            if parsed.table:
-                yield parsed.table
+        for table, counted in ordered_map(work, _tasks(frames()), threads):
+            census.add(counted)
+            if table:
+                yield table
 
     with _blaming_damage(files), staged(folder) as partial_folder:
         partial_folder.mkdir()
@@ -79,24 +65,13 @@ def decode(
         for number, shard in enumerate(_shards(tables(), shard_atoms)):
             shard.save(partial_folder / f"shard-{number:05d}.npz")
             catalogues.append(Catalogue.of(shard))
-            tally["with_energy"] += int(np.isfinite(shard.energies).sum())
-            tally["with_forces"] += int(shard.has_forces.sum())
-            tally["with_stress"] += int(np.isfinite(shard.stresses[:, 0]).sum())
-            tally["periodic"] += int(shard.pbc.any(axis=1).sum())
         warn_passed_over(passed_over)
-        _check_found(origin, tally, bool(catalogues))
+        census.check_found(origin)
         catalogue = Catalogue.joined(catalogues)
-        _check_energies(origin, catalogue, overlooked)
-        _check_keys(origin, tally, labels)
         _check_ids(catalogue)
+        census.check_labels(origin, catalogue, labels, energy_only=keep_isolated)
         catalogue.save(partial_folder)
-    return {
-        **tally,
-        "structures": len(catalogue),
-        "atoms": int(catalogue.atoms.sum()),
-        "elements": symbols(catalogue.elements),
-        "isolated_atoms": isolated,
-    }
+    return census.summary(catalogue)
 
 
 def read_tables(folder: Path) -> Iterator[Table]:
@@ -124,25 +99,25 @@ def _blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
         raise
 
 
-def _parse(frames: list[AnyFrame], labels: Labels, keep_isolated: bool) -> _Parsed:
-    kept, isolated, overlooked = [], [], {}
+def _parse(
+    frames: list[AnyFrame], labels: Labels, keep_isolated: bool
+) -> tuple[Table | None, Census]:
+    kept, census = [], Census()
     for frame in frames:
         structure = parse(frame, labels)
-        lacks_energy = structure.energy is None and frame.file not in overlooked
-        if lacks_energy and isinstance(frame, Frame):
-            overlooked[frame.file] = extxyz.overlooked_energy(frame, labels)
-        marked = structure.config_type.lower().replace("_", "") == "isolatedatom"
-        if keep_isolated or not marked:
+        if keep_isolated or structure.config_type.lower().replace("_", "") != "isolatedatom":
             kept.append(structure)
+            census.count(frame, structure, labels)
         elif len(structure.numbers) == 1 and structure.energy is not None:
-            isolated.append(structure)
+            census.isolated.append(structure)
         else:
+            misnamed = structure.energy is None and overlooked(frame, labels, "energy")
             raise PotflowError(
-                f"{structure.id}: is marked IsolatedAtom, but is not one atom with an energy. "
+                misnamed
+                or f"{structure.id}: is marked IsolatedAtom, but is not one atom with an energy. "
                 "Mend the frame or its `config_type`."
             )
-    refusals = {file: refusal for file, refusal in overlooked.items() if refusal}
-    return _Parsed(Table.of(kept) if kept else None, isolated, refusals)
+    return Table.of(kept) if kept else None, census
 
 
 def _tasks(frames: Iterable[AnyFrame]) -> Iterator[list[AnyFrame]]:
@@ -166,41 +141,6 @@ def _shards(tables: Iterable[Table], shard_atoms: int) -> Iterator[Table]:
             held = []
     if held:
         yield Table.joined(held)
-
-
-def _check_found(origin: str, tally: Counter[str], any_kept: bool) -> None:
-    if not tally["read"]:
-        raise PotflowError(f"{origin}: holds no .xyz, .extxyz or .npz file. Check `source`.")
-    if tally["read"] == tally["excluded"]:
-        raise PotflowError(f"{origin}: every structure is excluded. Check `exclude`.")
-    if not any_kept:
-        raise PotflowError(
-            f"{origin}: holds only isolated atoms. Give these as `dress: {{source: ...}}`."
-        )
-
-
-def _check_energies(origin: str, catalogue: Catalogue, overlooked: dict[str, str]) -> None:
-    lacking = np.isnan(catalogue.energies)
-    if not lacking.any():
-        return
-    with_energy = {name.decode().rpartition("@")[0] for name in catalogue.ids[~lacking]}
-    for file, refusal in overlooked.items():
-        if file not in with_energy:
-            raise PotflowError(refusal)
-    warn(
-        f"{origin}: {lacking.sum()} of {len(lacking)} structures have no energy, such as "
-        f"{catalogue.ids[lacking][0].decode()}. Only their forces and stress are used."
-    )
-
-
-def _check_keys(origin: str, tally: Counter[str], labels: Labels) -> None:
-    for label, key in labels.keys.items():
-        counted = "stress" if label == "virial" else label
-        if not tally[f"with_{counted}"]:
-            needs = " and a cell" if counted == "stress" else ""
-            raise PotflowError(
-                f"{origin}: no frame has `{key}`{needs}. Mend or remove `{label}` in `keys`."
-            )
 
 
 def _check_ids(catalogue: Catalogue) -> None:

@@ -60,9 +60,10 @@ def choose_dress(
         energies = {symbol: _agreed(isolated[symbol]) for symbol in symbols(elements)}
         dress = stated_dress(energies, elements, "isolated_atoms")
     shares = np.abs(dress.residuals(catalogue)[rows] / catalogue.atoms[rows])
-    if (shares > _STRONGEST_BINDING).mean() > 0.5:
+    shares = shares[np.isfinite(shares)]
+    if len(shares) and np.median(shares) > _STRONGEST_BINDING:
         warn(
-            f"{where}: it leaves about {np.nanmedian(shares):.0f} eV for each atom, more than any "
+            f"{where}: it leaves about {np.median(shares):.0f} eV for each atom, more than any "
             "binding. Check that it has the unit and the zero of the labels, or use `dress: fit`."
         )
     return dress

@@ -11,7 +11,9 @@ from potflow.io.sources import unreadable
 
 _RULE = re.compile(r"={10,}")
 _INDEX = re.compile(r"([0-9]+)(\s+\S.*)?")
-_NAME = re.compile(r"(?:\./)?(.+?(?:@[0-9]+|\.(?:ext)?xyz(?:\.\w+)?))(?:\s+#.*)?", re.IGNORECASE)
+_NAME = re.compile(
+    r"(?:\./)?(.+?(?:@[0-9]+|\.(?:xyz|extxyz|npz)(?:\.\w+)?))(?:\s+#.*)?", re.IGNORECASE
+)
 
 
 @dataclass

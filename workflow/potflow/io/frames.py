@@ -97,6 +97,6 @@ def _not_a_count(text: bytes, number: int) -> str:
     if text.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "the text is UTF-16. Save it as UTF-8."
     return (
-        f"{found} potflow reads extxyz and QM9 files, plain or in gz, bz2, xz and tar. "
+        f"{found} potflow reads extxyz, QM9 and npz files, plain or in gz, bz2, xz and tar. "
         "`ase convert` turns most other formats into extxyz."
     )

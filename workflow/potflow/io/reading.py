@@ -1,34 +1,18 @@
 """Tells the formats apart. Reading is split in two, so that other processes can do the parsing."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from potflow.io.archives import read_members
 from potflow.io.formats import extxyz, npz, qm9
+from potflow.io.formats.npz import ArrayFrame
 from potflow.io.frames import Frame, split_frames
 from potflow.io.labels import Labels
+from potflow.io.lookalikes import looks_like
 from potflow.io.sources import SourceFile
 from potflow.structure import Structure
 
 _ZIP = b"PK\x03\x04"
-
-
-class ArrayFrame(NamedTuple):
-    """A frame of a binary file, which needs no parsing. It answers as a text frame does."""
-
-    file: str
-    number: int
-    structure: Structure
-    qm9_index: None = None
-
-    @property
-    def id(self) -> str:
-        return self.structure.id
-
-    @property
-    def atoms(self) -> Any:
-        return self.structure.numbers
-
 
 AnyFrame = Frame | ArrayFrame
 
@@ -39,7 +23,7 @@ def read_frames(
     stream: Any
     for name, stream in read_members(file.path, file.name, threads, passed_over):
         if hasattr(stream, "peek") and stream.peek(len(_ZIP)).startswith(_ZIP):
-            yield from (ArrayFrame(name, *n) for n in enumerate(npz.read(stream, name, labels)))
+            yield from npz.read(stream, name, labels)
         else:
             yield from split_frames(stream, name)
 
@@ -48,3 +32,21 @@ def parse(frame: AnyFrame, labels: Labels) -> Structure:
     if isinstance(frame, ArrayFrame):
         return npz.check_finite(frame.structure)
     return (extxyz if frame.qm9_index is None else qm9).parse(frame, labels)
+
+
+def overlooked(frame: AnyFrame, labels: Labels, label: str) -> str | None:
+    """For a frame that did not give `label`: what to say, if it seems to have it all the same."""
+    if isinstance(frame, ArrayFrame):
+        # It has no cell, and reading has already refused an energy under another name.
+        names = [name for name in frame.arrays if label == "forces" and looks_like(label, name)]
+    elif label == "energy":
+        return extxyz.overlooked_energy(frame, labels)
+    else:
+        names = extxyz.lookalikes(frame, label)
+    if not names:
+        return None
+    setting = "virial" if "virial" in names[0].lower() else label
+    return (
+        f"{frame.file}: gives no {label}, but has {', '.join(f'`{name}`' for name in names)}. "
+        f"To use it, add `keys: {{{setting}: {names[0]}}}` under the dataset."
+    )

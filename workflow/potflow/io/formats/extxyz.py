@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from potflow.io.formats.columns import atom_words, to_floats, to_numbers
 from potflow.io.frames import Frame
 from potflow.io.labels import Labels
+from potflow.io.lookalikes import looks_like
 from potflow.structure import Floats, Structure
 
 _PAIR = re.compile(
@@ -33,6 +34,9 @@ _USUAL_NAMES = {
 }
 _FLAGS = {b"t": True, b"true": True, b"1": True, b"f": False, b"false": False, b"0": False}
 _VOIGT_ROWS, _VOIGT_COLUMNS = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
+_NUMBER = re.compile(rb"[-+]?\.?\d\S*|nan", re.IGNORECASE)
+_ANY_STRESS = re.compile(rb"stress|virial", re.IGNORECASE)
+_FLAT = 1e-9  # Å³: rounding leaves a flat cell a volume below this
 
 
 def parse(frame: Frame, labels: Labels) -> Structure:
@@ -69,8 +73,25 @@ def parse(frame: Frame, labels: Labels) -> Structure:
 def overlooked_energy(frame: Frame, labels: Labels) -> str | None:
     """For a frame that gave no energy: a refusal, if it seems to have one under another name."""
     info = _pairs(frame)
-    suspect = any(re.search(r"ener|^e$|^e_|_e$|^etot", key, re.IGNORECASE) for key in info)
-    return str(_no_energy(frame, info, labels)) if suspect else None
+    return str(_no_energy(frame, info, labels)) if _holding(info, "energy", (1,)) else None
+
+
+def lookalikes(frame: Frame, label: str) -> list[str]:
+    """The frame's columns that look like forces, or its keys that look like stress."""
+    if label == "stress" and not _ANY_STRESS.search(frame.comment):
+        return []  # most molecules, which are spared a second parsing
+    info = _pairs(frame)
+    if label == "forces":
+        widths = _widths(frame, info)
+        return [name for name in widths if widths[name] == 3 and looks_like(label, name)]
+    has_volume = abs(np.linalg.det(_box(frame, info)[0])) > _FLAT
+    return _holding(info, label, (6, 9)) if has_volume else []
+
+
+def _holding(info: Mapping[str, bytes], label: str, sizes: tuple[int, ...]) -> list[str]:
+    """The keys that look like `label`, and hold as many numbers as it has."""
+    named = {key: _words(value) for key, value in info.items() if looks_like(label, key)}
+    return [key for key, w in named.items() if len(w) in sizes and all(map(_NUMBER.fullmatch, w))]
 
 
 def _pairs(frame: Frame) -> dict[str, bytes]:
@@ -84,8 +105,7 @@ def _pairs(frame: Frame) -> dict[str, bytes]:
     return info
 
 
-def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
-    """The words of each per-atom property, atom by atom."""
+def _widths(frame: Frame, info: Mapping[str, bytes]) -> dict[str, int]:
     key = _find(frame, info, "Properties")
     fields = (info[key] if key else _PLAIN_COLUMNS).decode(errors="replace").split(":")
     names, widths = fields[0::3], fields[2::3]
@@ -94,9 +114,15 @@ def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
             "`Properties` must be distinct name:type:count triples, "
             f"as in {_PLAIN_COLUMNS.decode()}."
         )
-    rows = atom_words(frame, sum(map(int, widths)))
+    return dict(zip(names, map(int, widths), strict=True))
+
+
+def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
+    """The words of each per-atom property, atom by atom."""
+    widths = _widths(frame, info)
+    rows = atom_words(frame, sum(widths.values()))
     columns, start = {}, 0
-    for name, width in zip(names, map(int, widths), strict=True):
+    for name, width in widths.items():
         columns[name] = [word for row in rows for word in row[start : start + width]]
         start += width
     return columns
@@ -127,7 +153,7 @@ def _no_energy(frame: Frame, found: Mapping[str, Any], labels: Labels) -> Except
     keys = [key for key in found if key.lower() not in ("properties", "lattice", "pbc")]
     if not keys:
         return frame.refusal(f"{cause}. Add `energy=VALUE` to the frame's second line.")
-    example = next((key for key in keys if "energy" in key.lower()), "NAME")
+    example = [*_holding(found, "energy", (1,)), "NAME"][0]
     return frame.mismatch(
         f"{cause}. Keys found: {', '.join(keys)}. "
         f"Choose one with `keys: {{energy: {example}}}` under the dataset."
@@ -178,7 +204,7 @@ def _stress(
     named = [label for label in ("stress", "virial") if label in labels.keys]
     for label in named or ["stress", "virial"]:
         # Without a volume there is no stress, whatever the code printed.
-        if volume > 0 and (key := _label(frame, info, labels, label)):
+        if volume > _FLAT and (key := _label(frame, info, labels, label)):
             values = _values(frame, info, key, (6, 9)) * labels.sizes[label]
             if len(values) == 9:
                 matrix = values.reshape(3, 3)

@@ -1,6 +1,7 @@
 """A trajectory of one molecule as NumPy arrays, under the names of rMD17 or of MD17."""
 
 import io
+import math
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
@@ -9,6 +10,7 @@ from ase.data import chemical_symbols
 
 from potflow.errors import PotflowError
 from potflow.io.labels import Labels
+from potflow.io.lookalikes import looks_like
 from potflow.structure import Structure
 from potflow.units import KCAL_PER_MOL
 
@@ -20,42 +22,57 @@ class Names(NamedTuple):
     forces: str
 
 
+class ArrayFrame(NamedTuple):
+    """It needs no parsing, and answers as a text frame does. `arrays` names all of its file's."""
+
+    file: str
+    number: int
+    structure: Structure
+    arrays: list[str]
+    qm9_index: None = None
+
+    @property
+    def id(self) -> str:
+        return self.structure.id
+
+    @property
+    def atoms(self) -> Any:
+        return self.structure.numbers
+
+
 _LAYOUTS = (Names("nuclear_charges", "coords", "energies", "forces"), Names("z", "R", "E", "F"))
-# Only the published rMD17 files have this array, and their unit is known.
+# Only the published rMD17 files have this array, and their units are known.
 _RMD17_MARK = "old_energies"
+_RMD17_SIZES = {"energy": KCAL_PER_MOL, "forces": KCAL_PER_MOL, "length": 1.0}
+_ZIP_END = b"PK\x05\x06"
 
 
-def read(stream: IO[bytes], file: str, labels: Labels) -> Iterator[Structure]:
+def read(stream: IO[bytes], file: str, labels: Labels) -> Iterator[ArrayFrame]:
     archive = _opened(stream, file)
-    usual = next((n for n in _LAYOUTS if {n.numbers, n.positions} <= set(archive.files)), None)
-    if usual is None:
-        raise PotflowError(
-            f"{file}: has the arrays {', '.join(archive.files)}, but potflow needs "
-            "nuclear_charges and coords, or z and R. Save it under those names."
-        )
-    for label in labels.keys.keys() - {"energy", "forces"}:
-        raise PotflowError(f"{file}: has no cell, so no {label}. Remove `{label}` from `keys`.")
-    names = usual._replace(**labels.keys)
+    names = _names(archive.files, file, labels)
     numbers = _array(archive, file, names.numbers, (-1,))
     if not (len(numbers) and np.isin(numbers, range(1, len(chemical_symbols))).all()):
         raise PotflowError(f"{file}: `{names.numbers}` must hold atomic numbers. Save it again.")
     positions = _array(archive, file, names.positions, (-1, len(numbers), 3))
     if not len(positions):
         raise PotflowError(f"{file}: holds no frame. Remove it, or copy it again.")
-    energy_size, forces_size = _sizes(archive, file, labels)
     energies = forces = None
-    if labels.required or names.energy in archive.files:
-        energies = energy_size * _array(archive, file, names.energy, (len(positions),))
-    if names.forces in archive.files or "forces" in labels.keys:
-        forces = forces_size * _array(archive, file, names.forces, positions.shape)
+    if names.energy in archive.files:
+        energies = _array(archive, file, names.energy, (len(positions),))
+        energies *= _size("energy", archive.files, file, labels)
+    if names.forces in archive.files:
+        forces = _array(archive, file, names.forces, positions.shape)
+        forces *= _size("forces", archive.files, file, labels)
+    positions *= _size("length", archive.files, file, labels)
     for frame, own in enumerate(positions):
-        yield Structure(
+        structure = Structure(
             id=f"{file}@{frame}",
             numbers=numbers.astype(np.uint8),
-            positions=own * labels.sizes["length"],
+            positions=own,
             energy=None if energies is None else float(energies[frame]),
             forces=None if forces is None else forces[frame],
         )
+        yield ArrayFrame(file, frame, structure, archive.files)
 
 
 def check_finite(structure: Structure) -> Structure:
@@ -68,26 +85,55 @@ def check_finite(structure: Structure) -> Structure:
 
 
 def _opened(stream: IO[bytes], file: str) -> Any:
-    content = io.BytesIO(stream.read())  # a zip's directory is at its end
+    content = stream.read()  # a zip's directory is at its end
     try:
-        return np.load(content, allow_pickle=False)
+        archive = np.load(io.BytesIO(content), allow_pickle=False)
+        # The directory has no CRC, and a label whose entry is lost or garbled would seem absent.
+        end = content.rindex(_ZIP_END)
+        if int.from_bytes(content[end + 10 : end + 12], "little") != len(archive.files):
+            raise ValueError("an array is lost")
+        if damaged := archive.zip.testzip():
+            raise ValueError(f"{damaged!r} is damaged")
+    except MemoryError:
+        raise
     except Exception as error:  # the zip parser raises a dozen kinds on damaged bytes
         raise PotflowError(f"{file}: not a whole npz file ({error}). Copy it again.") from None
+    if not any(name.endswith(".npy") for name in archive.zip.namelist()):
+        raise PotflowError(f"{file}: a zip archive, not an npz file. Unpack it, or pack it as tar.")
+    return archive
+
+
+def _names(arrays: list[str], file: str, labels: Labels) -> Names:
+    found = f"Arrays found: {', '.join(arrays)}."
+    usual = next((n for n in _LAYOUTS if {n.numbers, n.positions} <= set(arrays)), None)
+    if usual is None:
+        raise PotflowError(
+            f"{file}: potflow needs the arrays nuclear_charges and coords, or z and R. {found} "
+            "Save it under those names."
+        )
+    for label in labels.keys.keys() - {"energy", "forces"}:
+        raise PotflowError(f"{file}: has no cell, so no {label}. Remove `{label}` from `keys`.")
+    names = usual._replace(**labels.keys)
+    like_energy = [name for name in arrays if looks_like("energy", name)]
+    forces_alone = names.forces in arrays and not like_energy
+    if labels.required and names.energy not in arrays and not forces_alone:
+        raise PotflowError(
+            f"{file}: no array `{names.energy}`. {found} Choose one with "
+            f"`keys: {{energy: {[*like_energy, 'NAME'][0]}}}` under the dataset."
+        )
+    return names
 
 
 def _array(archive: Any, file: str, name: str, shape: tuple[int, ...]) -> Any:
     """As float64. In `shape`, -1 stands for any length."""
-    if name not in archive.files:
-        raise PotflowError(
-            f"{file}: no array `{name}`. Arrays found: {', '.join(archive.files)}. "
-            "Name the label's array in `keys`."
-        )
     try:
-        array = archive[name].astype(np.float64)
+        array = archive[name].astype(np.float64, casting="same_kind")
     except MemoryError:
         raise
     except Exception as error:  # likewise for the npy parser
-        raise PotflowError(f"{file}: `{name}` cannot be read ({error}). Copy it again.") from None
+        raise PotflowError(
+            f"{file}: `{name}` is not a plain array of real numbers ({error}). Save it as one."
+        ) from None
     if len(shape) == 1 and array.shape[1:] == (1,):
         array = array[:, 0]
     if array.ndim != len(shape) or any(
@@ -98,19 +144,18 @@ def _array(archive: Any, file: str, name: str, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def _sizes(archive: Any, file: str, labels: Labels) -> tuple[float, float]:
-    stated = "energy" in labels.stated_units
-    if _RMD17_MARK in archive.files and not labels.stated_units:
-        return KCAL_PER_MOL, KCAL_PER_MOL
-    if _RMD17_MARK in archive.files:
-        sizes = [labels.sizes[quantity] for quantity in ("energy", "forces", "length")]
-        if not np.allclose(sizes, [KCAL_PER_MOL, KCAL_PER_MOL, 1.0]):
+def _size(quantity: str, arrays: list[str], file: str, labels: Labels) -> float:
+    """What takes the file's values of `quantity` to eV and Å."""
+    if _RMD17_MARK in arrays:
+        size = _RMD17_SIZES[quantity]
+        if quantity in labels.stated_units and not math.isclose(labels.sizes[quantity], size):
             raise PotflowError(
                 f"{file}: rMD17 is in kcal/mol and Å, but `units` says otherwise. Remove `units`."
             )
-    elif not stated:
+        return size
+    if quantity != "length" and not labels.stated_units & {"energy", quantity}:
         raise PotflowError(
             f"{file}: an npz file does not state its units. Give them, as in "
             "`units: {energy: kcal/mol}`, which is right for MD17."
         )
-    return labels.sizes["energy"], labels.sizes["forces"]
+    return labels.sizes[quantity]
