@@ -5,14 +5,17 @@ import shutil
 
 import numpy as np
 import pytest
+from ase.build import molecule
 
+from physics import ROUNDING, batch_of, samples
 from potflow.config import Model
 from potflow.data.batches import Batcher, Shape
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
 from potflow.models.folder import FORMAT
 from potflow.models.potential import Potential
-from toy import molecules, part_of, random_potential, same_weights
+from potflow.models.predict import Predictor
+from toy import molecules, part_of, predicted, random_potential, same_weights
 
 SETTINGS = Model(cutoff=3.3, depth=2, n_basis=3, pp_nodes=[5], pi_nodes=[4, 3], ii_nodes=[6])
 DRESS = Dress([1, 6, 8], [-13.6 - 1 / 3, -1029.8 - 1 / 7, -2042.6 - 1 / 9], transferable=False)
@@ -147,3 +150,22 @@ def test_weights_that_are_not_finite_numbers_are_refused(potential, folder, valu
     weights["block0_energy/kernel"] = np.full(weights["block0_energy/kernel"].shape, value)
     np.savez(folder / "weights.npz", **weights)
     assert "weights.npz: damaged" in refusal(folder)
+
+
+def test_cache_with_too_short_a_cutoff_is_refused(potential, tmp_path):
+    with pytest.raises(PotflowError, match=r"up to 3\.0 Å, but the model needs 3\.3 Å"):
+        Predictor(potential).feed(part_of(molecules(1), tmp_path, cutoff=3.0))
+
+
+def test_unseen_elements_in_a_cache_are_named(potential, tmp_path):
+    part = part_of([molecule("H2O"), molecule("SH2"), molecule("HCl")], tmp_path)
+    with pytest.raises(PotflowError, match=r"has not seen S, Cl\."):
+        predicted(Predictor(potential), part)
+
+
+def test_cache_gives_the_labels_of_the_structures_themselves(tmp_path):
+    potential, frames = random_potential(), list(samples().values())
+    # A longer cutoff than the model's, as when runs share a cache.
+    found = predicted(Predictor(potential), part_of(frames, tmp_path, cutoff=6.5))
+    expected = potential.residual_energies(batch_of(frames, potential)).numpy()
+    assert found == pytest.approx(expected, abs=ROUNDING)

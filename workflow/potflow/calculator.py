@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from ase import Atoms
 from ase.calculators import calculator as ase_calculator
+from ase.outputs import Properties, all_outputs
 
 from potflow.data.neighbours import find_pairs
 from potflow.errors import PotflowError
 from potflow.models.engine import Engine
 from potflow.models.potential import Potential
+from potflow.pipeline.messages import collected_warnings, say_warning
 from potflow.structure import Structure
 from potflow.training.devices import prepare_tensorflow
 
@@ -39,17 +41,30 @@ class Calculator(ase_calculator.Calculator):
         prepare_tensorflow()
         self._ensemble = not isinstance(model_dir, str | os.PathLike)
         folders: Any = model_dir if self._ensemble else [model_dir]
-        self._engines = [Engine(Potential.load(Path(folder))) for folder in folders]
+        self._said: set[str] = set()
+        with collected_warnings(self._warn):
+            potentials = [Potential.load(Path(folder)) for folder in folders]
+        self._engines = [Engine(potential, self._warn) for potential in potentials]
         if not self._engines:
             raise PotflowError("the list of models is empty. Give a run's `model` folder.")
 
     def _get_name(self) -> str:
         return "potflow"
 
+    def _warn(self, message: str) -> None:
+        """Straight to stderr, as a script has set up no logging; and once for all the models."""
+        if message not in self._said:
+            self._said.add(message)
+            say_warning(message)
+
+    def export_properties(self) -> Properties:
+        # ASE refuses names that it does not know, such as those of the spread.
+        return Properties({k: v for k, v in self.results.items() if k in all_outputs})
+
     def calculate(
         self,
         atoms: Atoms | None = None,
-        properties: Sequence[str] = ("energy",),
+        properties: Sequence[str] | None = ("energy",),
         system_changes: Sequence[str] = tuple(ase_calculator.all_changes),
     ) -> None:
         super().calculate(atoms, properties, system_changes)
@@ -70,14 +85,14 @@ class Calculator(ase_calculator.Calculator):
         if self._ensemble:
             self.results["energy_std"] = float(np.std(energies))
             self.results["forces_std"] = np.std(forces, axis=0)
-        if "stress" in properties and not stresses:
+        if "stress" in (properties or ()) and not stresses:
             raise ase_calculator.PropertyNotImplementedError(
                 "stress needs a periodic structure whose cell has three vectors"
             )
 
 
 def _structure_of(atoms: Any) -> Structure:
-    if not len(atoms):
+    if atoms is None or not len(atoms):
         raise PotflowError("the structure has no atoms.")
     return Structure(
         id=atoms.get_chemical_formula(),

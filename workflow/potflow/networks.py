@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -42,34 +43,73 @@ NETWORKS = {
 
 def network_class(name: str) -> Any:
     """The class of a registered network, or of `module:Class`."""
-    module, _, attribute = (NETWORKS[name].location if name in NETWORKS else name).partition(":")
-    try:
-        with _working_directory_importable(name not in NETWORKS):
-            return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise _not_found(name, str(error)) from None
+    if name in NETWORKS:
+        module, _, attribute = NETWORKS[name].location.partition(":")
+        return getattr(importlib.import_module(module), attribute)
+    path, (module, _, attribute) = _file_of(name), name.partition(":")
+    with faults_named(name, "cannot be imported"), _working_directory_importable():
+        loaded = importlib.import_module(module)
+    if not hasattr(loaded, attribute):
+        raise PotflowError(
+            f"the network `{name}` cannot be loaded: {path} has no `{attribute}`. Check the "
+            "class's name. If that file is not yours, give your module another name."
+        )
+    return getattr(loaded, attribute)
 
 
 def code_digest(name: str) -> str | None:
     """For a user's own network, the checksum of its module, so that an edit trains again."""
-    if name in NETWORKS:
-        return None
-    top, *inner = name.partition(":")[0].split(".")
-    with _working_directory_importable(True):
-        spec = find_spec(top)
-    # Part by part, as `find_spec` would import the packages above the module.
-    for part in inner:
-        folders = spec and spec.submodule_search_locations
-        spec = PathFinder.find_spec(part, list(folders)) if folders else None
-    if not (spec and spec.origin and spec.has_location):
-        raise _not_found(name, "there is no such module")
-    return sha256_of(Path(spec.origin))
+    return None if name in NETWORKS else sha256_of(_file_of(name))
 
 
 @contextmanager
-def _working_directory_importable(wanted: bool) -> Iterator[None]:
+def faults_named(name: str, failure: str) -> Iterator[None]:
+    """Refuse with the file and line, if the code of a user's own network raises."""
+    try:
+        yield
+    except PotflowError:
+        raise
+    except Exception as error:
+        path = _file_of(name)
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == path]
+        if isinstance(error, SyntaxError) and not lines:
+            lines = [error.lineno]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        # Keras puts the cause in bold, amid a list of the layer's arguments.
+        text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0].strip()
+        cause = text.partition("\n")[0].rstrip(".")
+        raise PotflowError(
+            f"{where}: the network `{name}` {failure}: {type(error).__name__}: {cause}. "
+            "Mend its code or its `options`."
+        ) from error
+
+
+def _file_of(name: str) -> Path:
+    """Where the module of `module:Class` is. This runs none of its code."""
+    module = name.partition(":")[0]
+    if known := getattr(sys.modules.get(module), "__file__", None):
+        return Path(known)
+    top, *inner = module.split(".")
+    with _working_directory_importable():
+        # A notebook's `__main__` has no spec, which `find_spec` takes for an error.
+        spec = find_spec(top) if top != "__main__" else None
+        # Part by part, as `find_spec` would import the packages above the module.
+        for part in inner:
+            folders = spec and spec.submodule_search_locations
+            spec = PathFinder.find_spec(part, list(folders)) if folders else None
+    if not (spec and spec.origin and spec.has_location):
+        raise PotflowError(
+            f"the network `{name}` cannot be loaded: there is no such module. "
+            f"Put {module.replace('.', '/')}.py in the working directory, or install it."
+        )
+    return Path(spec.origin)
+
+
+@contextmanager
+def _working_directory_importable() -> Iterator[None]:
     # Last on the path, so that a stray file there cannot replace an installed package.
-    added = [str(Path.cwd())] if wanted and str(Path.cwd()) not in sys.path else []
+    added = [] if str(Path.cwd()) in sys.path else [str(Path.cwd())]
     sys.path.extend(added)
     importlib.invalidate_caches()
     try:
@@ -77,10 +117,3 @@ def _working_directory_importable(wanted: bool) -> Iterator[None]:
     finally:
         for folder in added:
             sys.path.remove(folder)
-
-
-def _not_found(name: str, cause: str) -> PotflowError:
-    return PotflowError(
-        f"the network `{name}` cannot be loaded: {cause}. Put its module in the working "
-        "directory or install it, and check the class's name."
-    )

@@ -61,8 +61,10 @@ class Ladder:
         fitting = [size for size in self._known if _holds(size, wanted) and sum(size) <= most]
         if fitting:
             return min(fitting, key=sum)
-        # Once one size has been outgrown the count is drifting, so leave it more room.
-        headroom = _GROWTH if self._known else _HEADROOM
+        # Just past a known size the count is drifting, so leave it more room. Far from all of
+        # them this is another system, which would pay for that room at every step.
+        drifting = any(sum(wanted) / _GROWTH < sum(size) <= most for size in self._known)
+        headroom = _GROWTH if drifting else _HEADROOM
         atoms, pairs = (rounded_up(headroom * n + s) for n, s in zip(wanted, _SMALL, strict=True))
         self._known.append((atoms, pairs))
         return atoms, pairs

@@ -1,7 +1,7 @@
 """Labels for structures that are in no cache: the work behind the calculator and `predict`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from ase.formula import Formula
@@ -16,6 +16,9 @@ from potflow.models.potential import Potential
 from potflow.models.predict import Predictor
 from potflow.structure import Floats, Structure
 
+# In Å³. Rounding leaves a flat cell a volume that is not quite zero.
+_NO_VOLUME = 1e-6
+
 
 class Labelled(NamedTuple):
     """In eV and Å. `stress` is None for a structure that is not periodic or has no volume."""
@@ -27,11 +30,15 @@ class Labelled(NamedTuple):
 
 
 class Engine:
-    def __init__(self, potential: Potential) -> None:
-        self.potential = potential
+    def __init__(self, potential: Potential, warn: Callable[[str], None] = warn) -> None:
+        self.potential, self._warn = potential, warn
         self._predictor = Predictor(potential, derivatives=True)
         self._ladder = Ladder()
         self._warned = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # No label depends on an earlier one, so copies of a calculator share what is compiled.
+        return self
 
     @property
     def cutoff(self) -> float:
@@ -79,7 +86,7 @@ class Engine:
                     energy=float(dress.of_counts(counts)[0] + totals[row]),
                     energies=np.take(dress.energies, species[row]) + shares[own],
                     forces=forces[own],
-                    stress=-virials[row] / volume if volume else None,
+                    stress=-virials[row] / volume if volume > _NO_VOLUME else None,
                 )
             )
         return results
@@ -94,7 +101,7 @@ class Engine:
         if not self._warned and not self.potential.dress.reaches(counts)[0]:
             self._warned = True
             formula = Formula.from_list(symbols(structure.numbers)).format("hill")
-            warn(
+            self._warn(
                 f"{structure.id}: the model's dress was fitted on formulas that do not combine to "
                 f"{formula}, so its energy has an unknown offset. Compare only energies of one "
                 "composition, or train with a dress from isolated atoms."

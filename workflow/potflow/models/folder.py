@@ -1,6 +1,7 @@
 """A model's folder on disk: model.json describes it, and weights.npz holds its arrays."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,9 @@ from pydantic import ValidationError
 from potflow import __version__
 from potflow.config import Model
 from potflow.data.dress import Dress
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.files import read_arrays, read_json, staged, write_arrays, write_json
+from potflow.networks import code_digest
 
 FORMAT = 1
 
@@ -35,6 +37,8 @@ def write_model(folder: Path, description: Description, weights: Mapping[str, An
         "dress": description.dress.to_json(),
         "energy_scale": description.energy_scale,
     }
+    if code := code_digest(description.settings.name):
+        content["code_sha256"] = code
     with staged(folder) as partial:
         write_json(partial / "model.json", content)
         write_arrays(partial / "weights.npz", weights)
@@ -59,6 +63,16 @@ def read_description(folder: Path) -> Description:
         raise _damaged(path, str(error)) from None
 
 
+def warn_if_code_changed(folder: Path, name: str) -> None:
+    """A user's own network is not in the folder, so an edit to it changes what a model predicts."""
+    saved = _read(read_json, folder / "model.json").get("code_sha256")
+    if saved and saved != code_digest(name):
+        warn(
+            f"{folder}: the module of `{name}` has changed since this model was saved, so its "
+            "predictions may have too. Restore the module, or train again."
+        )
+
+
 def read_weights(folder: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """The arrays, which must have just these names and shapes."""
     path = folder / "weights.npz"
@@ -77,7 +91,9 @@ def _settings(content: dict[str, Any], path: Path) -> Model:
     try:
         return Model(**content["network"])
     except ValidationError as error:
-        name = (*error.errors()[0]["loc"], "name")[0]
+        # A setting that does not go with the others has no place, but its message quotes it.
+        first = error.errors()[0]
+        name = (*first["loc"], *re.findall(r"`(\w+)`", first["msg"]), "name")[0]
         raise PotflowError(
             f"{path}: potflow {__version__} cannot build a network with this `{name}`. "
             f"Use potflow {content['potflow']}, which wrote it, or a later one."

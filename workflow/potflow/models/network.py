@@ -1,12 +1,15 @@
 """What every network is given, and what it must give."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from potflow.config import Model
+from potflow.errors import PotflowError
+from potflow.networks import NETWORKS, faults_named, network_class
 
 Initializers = Iterator[keras.initializers.Initializer]
 
@@ -42,3 +45,62 @@ class Network(keras.layers.Layer):
     def output_weights(self) -> list[keras.Variable]:
         """Those that the energy is proportional to. Training starts with them small."""
         return []
+
+
+def named_weights(network: Network) -> dict[str, keras.Variable]:
+    """Each weight, trained or not, under the `layer/weight` that model files know it by."""
+    weights = [*network.trainable_variables, *network.non_trainable_weights]
+    return {"/".join(weight.path.split("/")[-2:]): weight for weight in weights}
+
+
+def build_network(
+    settings: Model, elements: int, initializers: Callable[[], Initializers]
+) -> Network:
+    """A user's own is tried out first, as its mistakes would surface late, or never."""
+    name, kind = settings.name, network_class(settings.name)
+    if name in NETWORKS:
+        return kind(settings, elements, initializers())
+    if not (isinstance(kind, type) and issubclass(kind, Network)):
+        raise PotflowError(f"`{name}` is no network. Derive it from potflow.Network.")
+    with faults_named(name, "cannot be built"):
+        network, twin = (kind(settings, elements, initializers()) for _ in range(2))
+    # Keras numbers a layer that has no name, and differently each time.
+    names = named_weights(network).keys()
+    if len(names) < len(network.weights) or names != named_weights(twin).keys():
+        raise PotflowError(
+            f"`{name}` must give each layer and weight a name of its own, as model files use "
+            "these names. Pass `name=` to each."
+        )
+    with faults_named(name, "fails when called"):
+        fault = _fault_in_use(twin, settings.cutoff)
+    if fault:
+        raise PotflowError(f"`{name}` {fault}.")
+    return network
+
+
+def _fault_in_use(network: Network, cutoff: float) -> str | None:
+    """Tried on two atoms within the cutoff, two beyond it, and a lone one."""
+    half = cutoff * np.array([[0.1, 0.2, 0.3], [0.5, 0.6, 0.7]], dtype=np.float32)
+    arrays = (np.zeros(5, np.int32), [0, 2, 1, 3], [1, 3, 0, 2], np.vstack([half, -half]))
+    graph = Graph(*map(tf.constant, arrays))
+    known = {variable.value.ref() for variable in network.weights}
+    with tf.GradientTape() as tape:
+        tape.watch(graph.vectors)
+        energies = network.call(graph)
+    used = {variable.ref() for variable in tape.watched_variables()}
+    if not network.trainable_variables or used - known:
+        return "must make its weights in __init__, in Keras layers. Build each layer there"
+    if not (tf.is_tensor(energies) and energies.shape == (5,)):
+        given = f"shape {energies.shape}" if tf.is_tensor(energies) else type(energies).__name__
+        return f"must return one energy for each atom, but for 5 atoms gives {given}. Mend `call`"
+    slopes = tape.gradient(energies, graph.vectors)
+    if slopes is None:
+        return "gives no forces. Compute its energies from `graph.vectors`, with TensorFlow"
+    if not (np.isfinite(energies).all() and np.isfinite(tf.convert_to_tensor(slopes)).all()):
+        return "gives energies or forces that are not finite. Allow for atoms with no neighbours"
+    if not np.isclose(energies[2], energies[4], atol=1e-6):
+        return "counts pairs beyond the cutoff. Multiply each pair's share by the envelope"
+    # Training traces it once for all sizes, which NumPy calls and fixed lengths do not survive.
+    any_size = Graph(*(tf.TensorSpec([None, *t.shape[1:]], t.dtype) for t in graph))
+    tf.function(lambda given: network.call(given), autograph=False).get_concrete_function(any_size)
+    return None

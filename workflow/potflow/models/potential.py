@@ -13,10 +13,14 @@ from potflow.config import Model
 from potflow.data.batches import Batch
 from potflow.data.dress import Dress
 from potflow.data.shuffle import scramble
-from potflow.errors import PotflowError
-from potflow.models.folder import Description, read_description, read_weights, write_model
-from potflow.models.network import Graph, Initializers, Network
-from potflow.networks import network_class
+from potflow.models.folder import (
+    Description,
+    read_description,
+    read_weights,
+    warn_if_code_changed,
+    write_model,
+)
+from potflow.models.network import Graph, Initializers, build_network, named_weights
 
 Weights = dict[str, Any]
 
@@ -43,15 +47,7 @@ class Potential:
 
     def __init__(self, settings: Model, dress: Dress, energy_scale: float, seed: int = 0) -> None:
         self.settings, self.dress, self.energy_scale = settings, dress, energy_scale
-        kind = network_class(settings.name)
-        if not (isinstance(kind, type) and issubclass(kind, Network)):
-            raise PotflowError(f"`{settings.name}` is no network. Derive it from potflow.Network.")
-        self.network = kind(settings, len(dress.elements), _initializers(seed))
-        if not self.variables or len(self._named_variables()) < len(self.variables):
-            raise PotflowError(
-                f"`{settings.name}` must make its weights in __init__, each in a layer with a "
-                "name of its own, as model files use these names. Name and build each layer."
-            )
+        self.network = build_network(settings, len(dress.elements), lambda: _initializers(seed))
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -103,10 +99,16 @@ class Potential:
             vectors=tf.concat([vectors, -vectors], axis=0),
         )
         outputs = self.network(graph)
-        return outputs[:-lone] - tf.gather(outputs[-lone:], batch.species) if lone else outputs
+        if not lone:
+            return outputs
+        binding = outputs[:-lone] - tf.gather(outputs[-lone:], batch.species)
+        # Equal rows of a matrix product can differ in their last bit, so that zero is set as well.
+        near = tf.cast(tf.norm(graph.vectors, axis=1) < self.settings.cutoff, tf.float32)
+        neighbours = tf.math.unsorted_segment_sum(near, graph.first, tf.shape(binding)[0])
+        return tf.where(neighbours > 0, binding, tf.zeros_like(binding))
 
     def _named_variables(self) -> dict[str, keras.Variable]:
-        return {"/".join(v.path.split("/")[-2:]): v for v in self.variables}
+        return named_weights(self.network)
 
     def get_weights(self) -> Weights:
         return {name: variable.numpy() for name, variable in self._named_variables().items()}
@@ -127,6 +129,7 @@ class Potential:
     @classmethod
     def load(cls, folder: Path) -> Self:
         potential = cls(*read_description(folder))
+        warn_if_code_changed(folder, potential.settings.name)
         shapes = {name: tuple(v.shape) for name, v in potential._named_variables().items()}
         potential.set_weights(read_weights(folder, shapes))
         return potential
