@@ -7,12 +7,14 @@ import tensorflow as tf
 
 from potflow.config import Model, Training
 from potflow.data.batches import Batcher, Shape
-from potflow.training.recipe import energy_losses, make_optimizer
+from potflow.training.losses import Loss
+from potflow.training.recipe import make_optimizer
 from potflow.training.step import Step
 from toy import DRESS, TINY, dress_of, label_of, molecules, part_of, random_potential
 
 FRAMES = molecules(8)
 TWO_BLOCKS = TINY.model_copy(update={"depth": 2})
+LOSS = Loss(size=0.3)
 RATE, DECAY = np.float32(0.01), np.float32(0.75)
 
 
@@ -28,7 +30,7 @@ def batch(batcher):
 
 def new_step(settings=TWO_BLOCKS, optimizer="adam", compiled=True):
     training = Training(optimizer=optimizer)
-    return Step(random_potential(settings), make_optimizer(training), compiled)
+    return Step(random_potential(settings), LOSS, make_optimizer(training), compiled)
 
 
 def flat(tensors):
@@ -36,10 +38,10 @@ def flat(tensors):
 
 
 def test_loss_is_the_mean_over_the_real_structures(batch):
-    step = new_step()
+    step = Step(random_potential(TWO_BLOCKS), Loss(0.3, kind="squared"), keras.optimizers.SGD())
     energies = step.potential.residual_energies(batch).numpy()[:8]
     errors = energies - [label_of(atoms) - dress_of(atoms) for atoms in FRAMES]
-    expected = np.mean(energy_losses(errors, step.potential.energy_scale))
+    expected = np.mean((errors / 0.3) ** 2)
     assert float(step.gradient(batch)[0]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -71,7 +73,7 @@ def test_every_weight_of_a_network_of_any_depth_is_trained(batch, depth):
 
 
 def test_update_uses_the_given_rate_and_then_moves_the_average(batch):
-    step = Step(random_potential(), keras.optimizers.SGD(1.0))
+    step = Step(random_potential(), LOSS, keras.optimizers.SGD(1.0))
     start, gradients = flat(step.potential.variables), step.gradient(batch)[1]
     step.update(gradients, RATE, DECAY)
     change = -0.01 * flat(gradients)
@@ -101,7 +103,7 @@ def test_compiled_step_equals_the_uncompiled_and_gradient_then_update(batch, opt
 
 
 def test_step_is_one_xla_program_traced_once_for_all_shapes(batcher, batch):
-    step = Step(random_potential(), keras.optimizers.SGD())
+    step = Step(random_potential(), LOSS, keras.optimizers.SGD())
     for arrays in (batch, batcher(np.arange(3), Shape(3, 32, 48))):
         tensors = tf.nest.map_structure(tf.constant, (arrays, RATE, DECAY))
         assert "HloModule" in step.run.experimental_get_compiler_ir(*tensors)(stage="hlo")

@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from potflow.config import Training
 from potflow.data.batches import Part
-from potflow.data.dress import fit_dress
+from potflow.data.dress import fit_dress, stated_dress
 from potflow.errors import PotflowError
 from potflow.files import locked
 from potflow.models.predict import Predictor
@@ -27,6 +27,7 @@ from potflow.training.checkpoints import Checkpoint, load_checkpoint, save_check
 from potflow.training.progress import Progress
 from potflow.training.run import train_run
 from potflow.training.state import RunState
+from samples import cache_of, labelled
 from toy import TINY, molecules, part_of, predicted, same_weights
 
 # Checkpoints fall between rows of the history, between refreshes of SOAP, and within an epoch.
@@ -38,6 +39,7 @@ SETTINGS = {
     "checkpoint_steps": CHECKPOINT_STEPS,
 }
 FRAMES = molecules(120)
+GIVEN = stated_dress({"H": -13.0, "C": -1029.0, "O": -2042.0}, [1, 6, 8], "given")
 
 
 class Interrupted(Exception):
@@ -140,15 +142,16 @@ def test_log_gets_plain_lines_with_rate_and_time_left(finished):
     assert "\r" not in finished.stderr
 
 
-def test_terminal_gets_a_bar_that_starts_where_the_run_stopped(tmp_path):
+def test_terminal_gets_a_bar_that_starts_where_the_run_stopped(tmp_path, monkeypatch):
     class Terminal(io.StringIO):
-        def isatty(self):
-            return True
+        def fileno(self):
+            return 2
 
+    monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((80, 24)))
     with redirect_stderr(Terminal()) as out, closing(Progress("toy", 6, 10, tmp_path)) as progress:
         progress.advance()
         progress.record({"step": 7, "train_loss": 0.25})
-    assert re.search(r"\rtoy: +70%.*7/10.*loss 0\.25", out.getvalue())
+    assert re.search(r"\rtoy +60%.*6/10.*loss 0\.25.*\rtoy +70%.*7/10", out.getvalue(), re.DOTALL)
 
 
 def test_interrupted_run_with_a_damaged_checkpoint_ends_bit_identical(
@@ -200,6 +203,8 @@ def moved_atom(row):
         ({"batch_size": 17}, None),
         ({"learning_rate": 1.234e-3}, None),
         ({"optimizer": "adam"}, None),
+        ({"loss": "squared"}, None),
+        ({}, lambda data, _: data | {"dress": GIVEN}),
         ({"seed": 1}, None),
         ({"version": 2}, None),
         ({"model": TINY.model_copy(update={"cutoff": 3.9})}, None),
@@ -247,6 +252,14 @@ def test_without_validation_the_result_is_the_last_average(data, tmp_path, uncom
     np.testing.assert_equal(potential.get_weights(), arrays["average"])
     assert [row["step"] for row in record["history"]] == [1, 2, 3]
     assert "validation_loss" not in record["history"][0]
+
+
+def test_validation_without_a_trained_label_chooses_no_weights(data, tmp_path, uncompiled, caplog):
+    frames = [labelled(atoms.copy(), forces=atoms.positions) for atoms in FRAMES[:2]]
+    validation = Part(cache_of(frames, tmp_path), np.arange(2))
+    _, record = train(tmp_path, data | {"validation": validation}, steps=2, optimizer="adam")
+    assert record["best_step"] is None
+    assert "the validation part has none of the labels" in caplog.text
 
 
 def test_best_weights_are_kept_when_later_ones_are_worse(data, tmp_path, uncompiled, monkeypatch):

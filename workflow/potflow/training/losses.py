@@ -11,6 +11,7 @@ from potflow.data.batches import Batch, Part
 from potflow.data.dress import Dress, fit_dress
 from potflow.errors import PotflowError
 from potflow.models.potential import Prediction
+from potflow.structure import Integers
 
 # Where Huber's loss turns linear, in units of each label's size. Forces end far below their size.
 HUBER_WIDTH_OF_ENERGIES_ALONE = 0.2
@@ -32,11 +33,26 @@ def energy_spread(train: Part) -> float:
 
 def force_spread(train: Part) -> float:
     """The root mean square of a force component in eV/Å, from an even sample of the part."""
-    rows = train.rows[train.has("forces")]
-    rows = rows[:: -(-len(rows) // _STRUCTURES_SAMPLED)]
+    rows = _sample(train, "forces")
     samples = (train.cache.read(rows[n : n + 1])["forces"] for n in range(len(rows)))
     squares = sum(float(forces @ forces) for forces in samples)
     return max(float(np.sqrt(squares / (3 * train.cache.atoms[rows].sum()))), _SMALLEST_FORCE)
+
+
+def virial_spread(train: Part) -> float:
+    """The root mean square of a virial component for each atom, in eV, from an even sample."""
+    rows = _sample(train, "stress")
+    shares = []
+    for row in rows[:, None]:
+        record = train.cache.read(row)
+        volume = np.linalg.det(record["cell"].reshape(3, 3))
+        shares.append(volume * record["stress"] / train.cache.atoms[row])
+    return max(float(np.sqrt(np.mean(np.square(shares)))), _SMALLEST_FORCE)
+
+
+def _sample(train: Part, label: str) -> Integers:
+    rows = train.rows[train.has(label)]
+    return rows[:: -(-len(rows) // _STRUCTURES_SAMPLED)]
 
 
 @dataclass(frozen=True)
@@ -66,13 +82,18 @@ class Loss:
                 f"{train.cache.folder}: every label of the training part has a weight of 0. "
                 "Raise `energy_weight`, `forces_weight` or `stress_weight`."
             )
-        size = force_spread(train) if forces else energy_spread(train)
+        size = (force_spread if forces else energy_spread if energy else virial_spread)(train)
         atoms = float(train.atoms.mean())
         return cls(size, atoms, training.loss, training.per_atom, energy, forces, stress)
 
     @property
     def needs_derivatives(self) -> bool:
         return bool(self.forces_weight or self.stress_weight)
+
+    def applies_to(self, part: Part) -> bool:
+        """Whether any of its structures has a label that counts."""
+        labels = ("energy", "forces", "stress")
+        return any(getattr(self, f"{label}_weight") and part.has(label).any() for label in labels)
 
     def output_scale(self, train: Part, dress: Dress) -> float:
         """The unit of the network's output. A dress that was not fitted leaves it more to give."""

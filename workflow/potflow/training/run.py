@@ -10,6 +10,7 @@ from typing import Any
 from potflow.config import Model, Training
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
+from potflow.errors import warn
 from potflow.files import digest, locked
 from potflow.models.potential import Potential
 from potflow.training.loop import Loop
@@ -40,7 +41,15 @@ def train_run(
     stated = None if dress.origin == "fit" else dress.to_json()
     name = digest(version, contents, stated, model.identity(), training.recipe(), seed)
     checkpoints = folder / "checkpoints" / name
+    title = "/".join(folder.parts[-2:])
     loss = Loss.of(train, training)
+    if validation and not loss.applies_to(validation):
+        # Its loss would be 0 throughout, and the first weights would pass for the best.
+        warn(
+            f"{title}: the validation part has none of the labels that are trained on, so the "
+            "model holds the last weights. Give it structures that have them."
+        )
+        validation = None
     potential = untrained_potential(model, dress, loss.output_scale(train, dress), seed)
     with locked(checkpoints, held_by="another training job"):
         loop = Loop(potential, loss, train, validation, training, seed, checkpoints)
@@ -55,7 +64,6 @@ def train_run(
             job = os.environ.get("SLURM_JOB_ID")
             if job and job not in state.slurm_jobs:
                 state.slurm_jobs.append(job)
-            title = "/".join(folder.parts[-2:])
             tensorboard = folder / "tensorboard" / name
             with closing(Progress(title, state.step, training.steps, tensorboard)) as progress:
                 loop.run(progress)
