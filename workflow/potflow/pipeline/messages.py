@@ -1,9 +1,14 @@
 """Carries warnings and errors to the terminal."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
 
 from potflow.errors import PotflowError
 
@@ -57,3 +62,41 @@ def collected_warnings(also: Callable[[str], None] = lambda message: None) -> It
     finally:
         logger.removeHandler(collector)
         logger.propagate = passed_on
+
+
+@contextmanager
+def own_messages_only(reword: Callable[[str], str]) -> Iterator[TextIO]:
+    """For a command: show potflow's warnings and refusal, reworded, and nothing from libraries.
+
+    Yields the stream that still reaches the terminal.
+    """
+    with refusals(), _libraries_silenced() as terminal:
+
+        def show(message: str) -> None:
+            # Through tqdm, so that it does not land in the line of a progress bar.
+            tqdm.write(f"warning: {reword(message)}", file=terminal)
+            terminal.flush()
+
+        try:
+            with collected_warnings(also=show):
+                yield terminal
+        except PotflowError as error:
+            raise PotflowError(reword(str(error))) from None
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[TextIO]:
+    """TensorFlow writes to descriptor 2 as it loads, whatever its log level."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0":
+        yield sys.stderr
+        return
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as saved:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        try:
+            # A caller that has replaced `sys.stderr` expects the messages there.
+            yield saved if sys.stderr is sys.__stderr__ else sys.stderr
+        finally:
+            sys.stderr.flush()
+            os.dup2(saved.fileno(), 2)
