@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from potflow.errors import PotflowError, warn
 from potflow.io.labels import Labels
 from potflow.io.reading import AnyFrame, overlooked
 from potflow.structure import Structure
+
+# What the files are for: to be split, a ready-made part, or the single atoms of a dress.
+Role = Literal["source", "part", "atoms"]
 
 _LABELS = ("energy", "forces", "stress")
 _COUNTS = ("read", "excluded", "with_energy", "with_forces", "with_stress", "periodic")
@@ -57,19 +60,20 @@ class Census:
             )
 
     def check_labels(
-        self, origin: str, catalogue: Catalogue, labels: Labels, energy_only: bool
+        self, origin: str, catalogue: Catalogue, labels: Labels, role: Role
     ) -> None:
-        """With `energy_only`, nobody misses forces or stress."""
         if refusals := self._unread("energy"):
             raise PotflowError(refusals[0])
         for label, key in labels.keys.items():
             counted = "stress" if label == "virial" else label
-            if not self.counts[f"with_{counted}"] and (label == "energy" or not energy_only):
-                needs = " and a cell" if counted == "stress" else ""
-                raise PotflowError(
-                    f"{origin}: no frame has `{key}`{needs}. Mend or remove `{label}` in `keys`."
-                )
-        if energy_only:
+            if self.counts[f"with_{counted}"]:
+                continue
+            absent = f"{origin}: no frame has `{key}`{' and a cell' if counted == 'stress' else ''}"
+            if label == "energy" or role == "source":
+                raise PotflowError(f"{absent}. Mend or remove `{label}` in `keys`.")
+            if role == "part":
+                warn(f"{absent}, so this set gets no error of {counted}.")
+        if role == "atoms":
             return
         if (lacking := np.isnan(catalogue.energies)).any():
             warn(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from potflow.data.catalogue import Catalogue
-from potflow.data.census import Census
+from potflow.data.census import Census, Role
 from potflow.data.table import Table
 from potflow.errors import PotflowError, warn
 from potflow.files import staged
@@ -32,12 +32,11 @@ def decode(
     folder: Path,
     threads: int = 1,
     shard_atoms: int = SHARD_ATOMS,
-    keep_isolated: bool = False,
+    role: Role = "source",
 ) -> dict[str, Any]:
     """Write `folder`, and return counts of what went into it.
 
-    Frames marked as isolated atoms are returned, not written, unless `keep_isolated`, which is
-    for a dress's own source. Of that, only the energies matter.
+    Frames marked as isolated atoms are returned, not written, unless they are a dress's own source.
     """
     origin = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
     census = Census()
@@ -53,13 +52,13 @@ def decode(
                     yield frame
 
     def tables() -> Iterator[Table]:
-        work = partial(_parse, labels=labels, keep_isolated=keep_isolated)
+        work = partial(_parse, labels=labels, keep_isolated=role == "atoms")
         for table, counted in ordered_map(work, _tasks(frames()), threads):
             census.add(counted)
             if table:
                 yield table
 
-    with _blaming_damage(files), staged(folder) as partial_folder:
+    with blaming_damage(files), staged(folder) as partial_folder:
         partial_folder.mkdir()
         catalogues = []
         for number, shard in enumerate(_shards(tables(), shard_atoms)):
@@ -69,7 +68,7 @@ def decode(
         census.check_found(origin)
         catalogue = Catalogue.joined(catalogues)
         _check_ids(catalogue)
-        census.check_labels(origin, catalogue, labels, energy_only=keep_isolated)
+        census.check_labels(origin, catalogue, labels, role)
         catalogue.save(partial_folder)
     return census.summary(catalogue)
 
@@ -88,7 +87,7 @@ def warn_passed_over(names: Sequence[str]) -> None:
 
 
 @contextmanager
-def _blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
+def blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
     """A damaged archive gives garbled frames long before it gets to its checksum."""
     try:
         yield

@@ -46,20 +46,20 @@ def extras_of(frame: AnyFrame, labels: Labels) -> Extras:
         values = [quoted(_usual(word)) for word in _text(frame.comment).split()[1:]]
         charges = _column("R", [row[4:] for row in rows])
         return Extras(dict(zip(_QM9_KEYS.split(), values, strict=True)), {"mulliken": charges})
-    pairs = extxyz._pairs(frame)
+    pairs = extxyz.comment_pairs(frame)
     extras = Extras(_keys(frame.comment) if pairs else _remark(frame.comment))
-    if declared := extxyz._find(frame, pairs, "Properties"):
+    if declared := extxyz.find_key(frame, pairs, "Properties"):
         fields, start = _text(pairs[declared]).split(":"), 0
         every = {}
         for name, kind, width in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
             every[name] = kind, slice(start, start := start + int(width))
-        geometry = [extxyz._find(frame, every, name) for name in ("species", "pos")]
+        geometry = [extxyz.find_key(frame, every, name) for name in ("species", "pos")]
         for name, (kind, own) in every.items():
             if name not in geometry and own.stop > own.start:
                 extras.columns[name] = _column(kind.upper(), [row[own] for row in rows])
     for label in ("energy", "forces", "stress"):
         found = extras.columns if label == "forces" else pairs
-        if origin := extxyz._label(frame, found, labels, label):
+        if origin := extxyz.label_key(frame, found, labels, label):
             extras.origins[label] = origin
     if "virial" in labels.keys:
         extras.origins.pop("stress", None)
@@ -74,7 +74,7 @@ def quoted(text: str) -> str:
 
 def _keys(comment: bytes) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for match in extxyz._PAIR.finditer(comment):
+    for match in extxyz.PAIR.finditer(comment):
         key = _text(match["key"].strip(b'"'))
         if key and key.lower() not in _GEOMETRY_KEYS:
             if match["value"] is None:

@@ -14,13 +14,13 @@ from potflow.pipeline.layout import Job
 # Raise a stage's version when a fix changes what it writes. It then reruns, as do those after it.
 VERSIONS = {
     "download": 1,
-    "decode": 1,
+    "decode": 2,
     "split": 1,
-    "dress": 1,
+    "dress": 2,
     "cache": 1,
-    "train": 1,
-    "evaluate": 1,
-    "report": 1,
+    "train": 2,
+    "evaluate": 2,
+    "report": 2,
 }
 
 # A dataset's collections: what is split, the ready-made validation set, and each test set.

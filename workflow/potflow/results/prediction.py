@@ -6,7 +6,7 @@ from itertools import tee
 from pathlib import Path
 
 from potflow.config import Source
-from potflow.data.decode import _blaming_damage, warn_passed_over
+from potflow.data.decode import blaming_damage, warn_passed_over
 from potflow.errors import PotflowError, warn
 from potflow.io.extras import Extras, extras_of, quoted
 from potflow.io.labels import Labels
@@ -42,7 +42,7 @@ def predict_sources(
     prepare_tensorflow()
     engine = Engine(Potential.load(model))
     written = 0
-    with _blaming_damage(files), new_file(out) as stream:
+    with blaming_damage(files), new_file(out) as stream:
         frames, ahead = tee(_frames(files, replace(labels, required=False)))
         predictions = engine.label_each(structure for structure, _ in ahead)
         for predicted, (structure, extras) in zip(predictions, frames, strict=True):

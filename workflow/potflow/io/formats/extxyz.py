@@ -17,7 +17,7 @@ from potflow.io.labels import Labels
 from potflow.io.lookalikes import looks_like
 from potflow.structure import Floats, Structure
 
-_PAIR = re.compile(
+PAIR = re.compile(
     rb"""(?P<key>"[^"]*"|[^\s="]+)
     (?:\s*=\s*(?P<value>
         "(?:[^"\\]|\\.)*" | '[^']*' | \{[^}]*\} | \[(?:[^\[\]]|\[[^\]]*\])*\] | \S+
@@ -40,16 +40,16 @@ _FLAT = 1e-9  # Å³: rounding leaves a flat cell a volume below this
 
 
 def parse(frame: Frame, labels: Labels) -> Structure:
-    info = _pairs(frame)
+    info = comment_pairs(frame)
     columns = _columns(frame, info)
-    species = _find(frame, columns, "species", "Z")
-    if species is None or _find(frame, columns, "pos") is None:
+    species = find_key(frame, columns, "species", "Z")
+    if species is None or find_key(frame, columns, "pos") is None:
         raise frame.refusal("`Properties` lacks `species` or `pos`. Declare both.")
     if len(columns[species]) != len(frame.atoms):
         raise frame.refusal(f"`{species}` must be one column. Mend `Properties`.")
     cell, pbc = _box(frame, info)
     cell *= labels.sizes["length"]
-    positions = _vectors(frame, columns, _find(frame, columns, "pos") or "pos")
+    positions = _vectors(frame, columns, find_key(frame, columns, "pos") or "pos")
     structure = Structure(
         id=frame.id,
         numbers=to_numbers(frame, columns[species]),
@@ -58,11 +58,11 @@ def parse(frame: Frame, labels: Labels) -> Structure:
         pbc=pbc,
         stress=_stress(frame, info, labels, volume=abs(float(np.linalg.det(cell)))),
     )
-    if energy := _label(frame, info, labels, "energy"):
+    if energy := label_key(frame, info, labels, "energy"):
         structure.energy = float(_values(frame, info, energy, (1,))[0]) * labels.sizes["energy"]
-    if forces := _label(frame, columns, labels, "forces"):
+    if forces := label_key(frame, columns, labels, "forces"):
         structure.forces = _vectors(frame, columns, forces) * labels.sizes["forces"]
-    if config_type := _find(frame, info, "config_type"):
+    if config_type := find_key(frame, info, "config_type"):
         structure.config_type = info[config_type].decode(errors="replace")
     unlabelled = structure.energy is None and structure.forces is None and structure.stress is None
     if unlabelled and labels.required:
@@ -72,7 +72,7 @@ def parse(frame: Frame, labels: Labels) -> Structure:
 
 def overlooked_energy(frame: Frame, labels: Labels) -> str | None:
     """For a frame that gave no energy: a refusal, if it seems to have one under another name."""
-    info = _pairs(frame)
+    info = comment_pairs(frame)
     return str(_no_energy(frame, info, labels)) if _holding(info, "energy", (1,)) else None
 
 
@@ -80,7 +80,7 @@ def lookalikes(frame: Frame, label: str) -> list[str]:
     """The frame's columns that look like forces, or its keys that look like stress."""
     if label == "stress" and not _ANY_STRESS.search(frame.comment):
         return []  # most molecules, which are spared a second parsing
-    info = _pairs(frame)
+    info = comment_pairs(frame)
     if label == "forces":
         widths = _widths(frame, info)
         return [name for name in widths if widths[name] == 3 and looks_like(label, name)]
@@ -94,9 +94,9 @@ def _holding(info: Mapping[str, bytes], label: str, sizes: tuple[int, ...]) -> l
     return [key for key, w in named.items() if len(w) in sizes and all(map(_NUMBER.fullmatch, w))]
 
 
-def _pairs(frame: Frame) -> dict[str, bytes]:
+def comment_pairs(frame: Frame) -> dict[str, bytes]:
     info: dict[str, bytes] = {}
-    for match in _PAIR.finditer(frame.comment):
+    for match in PAIR.finditer(frame.comment):
         key = match["key"].strip(b'"').decode(errors="replace")
         if match["value"] is not None:
             value = match["value"].strip(b"\"'")
@@ -106,7 +106,7 @@ def _pairs(frame: Frame) -> dict[str, bytes]:
 
 
 def _widths(frame: Frame, info: Mapping[str, bytes]) -> dict[str, int]:
-    key = _find(frame, info, "Properties")
+    key = find_key(frame, info, "Properties")
     fields = (info[key] if key else _PLAIN_COLUMNS).decode(errors="replace").split(":")
     names, widths = fields[0::3], fields[2::3]
     if len(fields) % 3 or len(set(names)) < len(names) or not all(map(str.isdecimal, widths)):
@@ -128,7 +128,7 @@ def _columns(frame: Frame, info: Mapping[str, bytes]) -> dict[str, list[bytes]]:
     return columns
 
 
-def _find(frame: Frame, found: Mapping[str, Any], *names: str) -> str | None:
+def find_key(frame: Frame, found: Mapping[str, Any], *names: str) -> str | None:
     """The first of `names` that the frame has, in that spelling or else in any letter case."""
     for name in names:
         if name in found:
@@ -141,11 +141,11 @@ def _find(frame: Frame, found: Mapping[str, Any], *names: str) -> str | None:
     return None
 
 
-def _label(frame: Frame, found: Mapping[str, Any], labels: Labels, label: str) -> str | None:
+def label_key(frame: Frame, found: Mapping[str, Any], labels: Labels, label: str) -> str | None:
     if label not in labels.keys:
-        return _find(frame, found, *_USUAL_NAMES[label])
+        return find_key(frame, found, *_USUAL_NAMES[label])
     # A label may be missing from some frames; decoding checks that one has it.
-    return _find(frame, found, labels.keys[label])
+    return find_key(frame, found, labels.keys[label])
 
 
 def _no_energy(frame: Frame, found: Mapping[str, Any], labels: Labels) -> Exception:
@@ -182,10 +182,10 @@ def _vectors(frame: Frame, columns: Mapping[str, list[bytes]], key: str) -> Floa
 
 
 def _box(frame: Frame, info: Mapping[str, bytes]) -> tuple[Floats, NDArray[np.bool_]]:
-    lattice = _find(frame, info, "Lattice")
+    lattice = find_key(frame, info, "Lattice")
     cell = _values(frame, info, lattice, (9,)).reshape(3, 3) if lattice else np.zeros((3, 3))
     pbc = np.full(3, cell.any())
-    if key := _find(frame, info, "pbc"):
+    if key := find_key(frame, info, "pbc"):
         flags = [_FLAGS.get(word.lower()) for word in _words(info[key])]
         if len(flags) not in (1, 3) or None in flags:
             raise frame.refusal('`pbc` must be three flags, as in pbc="T T F".')
@@ -204,7 +204,7 @@ def _stress(
     named = [label for label in ("stress", "virial") if label in labels.keys]
     for label in named or ["stress", "virial"]:
         # Without a volume there is no stress, whatever the code printed.
-        if volume > _FLAT and (key := _label(frame, info, labels, label)):
+        if volume > _FLAT and (key := label_key(frame, info, labels, label)):
             values = _values(frame, info, key, (6, 9)) * labels.sizes[label]
             if len(values) == 9:
                 matrix = values.reshape(3, 3)

@@ -6,6 +6,7 @@ from typing import Any
 
 from potflow.data.cache import build_cache
 from potflow.data.catalogue import Catalogue
+from potflow.data.census import Role
 from potflow.data.decode import decode as decode_files
 from potflow.data.dress import describe_residuals
 from potflow.data.dressing import choose_dress, isolated_atoms_in
@@ -19,6 +20,8 @@ from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import ATOMS, SOURCE, InputFile, Plan
 from potflow.pipeline.receipts import outcome_of
+
+_ROLES: dict[str, Role] = {SOURCE: "source", ATOMS: "atoms"}
 
 
 def download(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
@@ -49,7 +52,8 @@ def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     files = [SourceFile(Path(path), name) for name, path in sorted(paths.items())]
     exclusions = read_exclusions(Path(file.path) for file in collection.exclusions)
     labels, folder = plan.labels(dataset), job.path(layout.STRUCTURES)
-    counts = decode_files(files, labels, exclusions, folder, threads, keep_isolated=name == ATOMS)
+    role = _ROLES.get(name, "part")
+    counts = decode_files(files, labels, exclusions, folder, threads, role=role)
     if name == SOURCE:
         exclusions.warn_of_unused()
     return counts | {"files": _checksums(inputs)}
