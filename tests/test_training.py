@@ -7,8 +7,9 @@ import re
 import shutil
 import subprocess
 import sys
+import termios
 import warnings
-from contextlib import closing, redirect_stderr
+from contextlib import closing, redirect_stderr, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -140,15 +141,24 @@ def test_log_gets_plain_lines_with_rate_and_time_left(finished):
     assert "\r" not in finished.stderr
 
 
-def test_terminal_gets_a_bar_that_starts_where_the_run_stopped(tmp_path):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    with redirect_stderr(Terminal()) as out, closing(Progress("toy", 6, 10, tmp_path)) as progress:
+@pytest.mark.parametrize("size", [(24, 80), (0, 0)])
+def test_terminal_gets_the_errors_and_if_it_has_room_a_bar(tmp_path, size):
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, size)
+    with (
+        os.fdopen(terminal, "w") as stream,
+        redirect_stderr(stream),
+        closing(Progress("toy", 6, 10, tmp_path)) as progress,
+    ):
         progress.advance()
         progress.record({"step": 7, "train_loss": 0.25})
-    assert re.search(r"\rtoy: +70%.*7/10.*loss 0\.25", out.getvalue())
+    shown = b""
+    with suppress(OSError):  # a closed terminal ends in an error
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
+    assert b"toy: step 7/10, loss 0.25" in shown
+    assert bool(re.search(rb"\rtoy +70%.*7/10.*step.*left", shown)) == (size != (0, 0))
 
 
 def test_interrupted_run_with_a_damaged_checkpoint_ends_bit_identical(
