@@ -115,3 +115,10 @@ def test_a_refusal_keeps_the_result_of_the_last_good_decoding():
     with pytest.raises(PotflowError):
         decode_sources(put("a.xyz", "spoilt"))
     assert len(structures_in()) == 3
+
+
+def test_a_test_set_may_lack_the_forces_that_keys_names_but_the_source_may_not(caplog):
+    put("a.xyz", "1\nenergy=-13.5\nH 0 0 0\n")
+    assert "no frame has `dft_forces`" in refusal("a.xyz", keys={"forces": "dft_forces"})
+    assert decode_sources("a.xyz", keys={"forces": "dft_forces"}, role="part")["structures"] == 1
+    assert "no frame has `dft_forces`, so this set gets no error of forces" in caplog.text

@@ -34,7 +34,7 @@ def dress_for(setting, frames=(), atoms=None, unit=1.0):
     counts = decode_sources(put("a.xyz", extxyz_text([*frames, *MOLECULES])))
     isolated = counts["isolated_atoms"]
     if atoms:
-        decode_sources(put("atoms.xyz", extxyz_text(atoms)), folder="atoms", keep_isolated=True)
+        decode_sources(put("atoms.xyz", extxyz_text(atoms)), folder="atoms", role="atoms")
         isolated = isolated_atoms_in(Catalogue.load(Path("atoms")))
     catalogue, dressing = Catalogue.load(Path("decoded")), Dressing.model_validate(setting)
     rows = np.arange(len(catalogue))
@@ -81,7 +81,7 @@ def test_a_source_of_single_atoms_wins_over_those_in_the_data(kind):
 
 def test_a_source_of_single_atoms_needs_none_of_the_datasets_other_labels(caplog):
     keys = {"energy": "E", "forces": "F", "virial": "W"}
-    counts = decode_sources(put("a.xyz", "1\nE=-13.5\nH 0 0 0\n"), keys=keys, keep_isolated=True)
+    counts = decode_sources(put("a.xyz", "1\nE=-13.5\nH 0 0 0\n"), keys=keys, role="atoms")
     assert (counts["with_energy"], caplog.messages) == (1, [])
 
 

@@ -59,9 +59,7 @@ class Census:
                 f"{origin}: holds only isolated atoms. Give these as `dress: {{source: ...}}`."
             )
 
-    def check_labels(
-        self, origin: str, catalogue: Catalogue, labels: Labels, role: Role
-    ) -> None:
+    def check_labels(self, origin: str, catalogue: Catalogue, labels: Labels, role: Role) -> None:
         if refusals := self._unread("energy"):
             raise PotflowError(refusals[0])
         for label, key in labels.keys.items():
