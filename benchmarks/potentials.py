@@ -29,8 +29,8 @@ CARBON = {
     "runs": {
         "carbon": {
             "dataset": "carbon",
-            "model": {"name": "pinet2"},
-            "training": {"steps": 2000, "batch_size": 4},
+            "model": {"name": "pinet2", "cutoff": 3.7, "pi_nodes": [8]},
+            "training": {"steps": 1000, "batch_size": 4},
         }
     },
 }

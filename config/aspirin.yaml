@@ -10,5 +10,5 @@ datasets:
 runs:
   aspirin:
     dataset: aspirin
-    model: {name: pinet2}
-    training: {steps: 30000, batch_size: 4}
+    model: {name: pinet2, rank: 5, pi_nodes: [8]}
+    training: {steps: 15000, batch_size: 4}

@@ -8,5 +8,5 @@ datasets:
 runs:
   silicon:
     dataset: silicon
-    model: {name: pinet2}
-    training: {steps: 20000, batch_size: 1}
+    model: {name: pinet2, rank: 5, depth: 2, pi_nodes: [8]}
+    training: {steps: 15000, batch_size: 1}

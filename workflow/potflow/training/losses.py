@@ -13,9 +13,11 @@ from potflow.errors import PotflowError
 from potflow.models.potential import Prediction
 from potflow.structure import Integers
 
-# Where Huber's loss turns linear, in units of each label's size. Forces end far below their size.
+# Where Huber's loss turns linear, in units of each label's size.
 HUBER_WIDTH_OF_ENERGIES_ALONE = 0.2
-HUBER_WIDTH = 0.02
+HUBER_WIDTH = 0.3
+# What `energy_weight: 1` means beside forces or stress. More made both errors larger.
+ENERGY_SHARE = 0.3
 _SMALLEST_ENERGY = 1e-4  # eV, for data that the dress fits exactly
 _SMALLEST_FORCE = 0.05  # eV/Å, for data that holds only relaxed structures
 _STRUCTURES_SAMPLED = 2000
@@ -114,7 +116,8 @@ class Loss:
             size = self.size * (np.sqrt(self.atoms) if self.needs_derivatives else 1.0)
             sizes = float(size) * (atoms / self.atoms if self.per_atom else 1.0)
             energies = tf.cast(predicted.energies, tf.float32)
-            terms.append(self.energy_weight * self._summed(energies, batch.energies, sizes))
+            weight = self.energy_weight * (ENERGY_SHARE if self.needs_derivatives else 1.0)
+            terms.append(weight * self._summed(energies, batch.energies, sizes))
         if self.forces_weight:
             summed = self._summed(predicted.forces, batch.forces, self.size)
             terms.append(self.forces_weight * summed / (3 * self.atoms))
