@@ -1,4 +1,4 @@
-# Aspirin of rMD17, split 01: Christensen and von Lilienfeld, Mach. Learn.: Sci. Technol. 1, 045018.
+# Aspirin of rMD17, split 01, by Christensen and von Lilienfeld (CC0).
 # Copy the two files from the repository andersx/rmd17-npz to data/rmd17/.
 datasets:
   aspirin:

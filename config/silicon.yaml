@@ -1,4 +1,4 @@
-# Silicon of Zuo et al., J. Phys. Chem. A 124, 731 (2020), from the repository
+# Silicon of Zuo et al. 2020 (BSD-3), from the repository
 # materialsvirtuallab/mlearn. Write its training and test sets as extended XYZ to data/silicon/.
 datasets:
   silicon:

@@ -67,7 +67,8 @@ def by_formula(loss, predicted):
             error = predicted.energies[row] + dress_of(atoms) - labels["energy"]
             error *= loss.atoms / n if loss.per_atom else 1
             error /= np.sqrt(loss.atoms) if derivatives else 1
-            total += loss.energy_weight * penalty(error / loss.size)
+            share = losses.ENERGY_SHARE if derivatives else 1
+            total += share * loss.energy_weight * penalty(error / loss.size)
         if "forces" in labels:
             errors = predicted.forces[start : start + n] - labels["forces"]
             total += loss.forces_weight * penalty(errors / loss.size).sum() / (3 * loss.atoms)

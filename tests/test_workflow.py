@@ -11,7 +11,11 @@ import ase.io
 import numpy as np
 import pandas as pd
 import pytest
+from ase import Atoms
+from ase.build import bulk
+from ase.calculators.emt import EMT
 
+import potflow
 from project import CLONE, DATA_JOBS, ENVIRONMENT, RUN_JOBS, Project, rules_in, write_molecules
 
 RUN = "results/runs/small/seed-0"
@@ -189,3 +193,32 @@ def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
     (step,) = project.json(f"{RUN}/provenance.json")["resumed_from"]
     assert 50 <= step < 1500
     assert pd.read_csv(project / RUN / "history.csv")["step"].is_monotonic_increasing
+
+
+def test_forces_stress_and_a_dress_source_reach_the_report_and_the_calculator(tmp_path):
+    project, frames = Project(tmp_path), []
+    for seed in range(20):
+        atoms = bulk("Cu", a=3.5 + 0.01 * seed) * (2, 1, 1)
+        atoms.rattle(0.1, seed)
+        atoms.calc = EMT()
+        atoms.get_stress()
+        frames.append(atoms)
+    ase.io.write(project / "copper.xyz", frames)
+    (project / "atom.xyz").write_text("1\nenergy=3.51\nCu 0 0 0\n")
+    project.dataset = {"source": "copper.xyz", "dress": {"source": "atom.xyz"}}
+    project.model = {"name": "pinet2", "depth": 1, "n_basis": 4, "pi_nodes": [4], "cutoff": 3.2}
+    assert "small, seed 0: forces MAE on train" in project.run()
+
+    calculator = potflow.Calculator(project / RUN / "model")
+    assert calculator.get_potential_energy(Atoms("Cu")) == 3.51
+    table = pd.read_csv(project / RUN / "predictions.csv")
+    for row in table.itertuples():
+        frame = ase.io.read(f"{project.folder}/{row.id}")
+        forces = np.abs(calculator.get_forces(frame) - frame.get_forces()).mean()
+        stress = np.abs(calculator.get_stress(frame) - frame.get_stress()).mean()
+        assert (row.forces_mae, row.stress_mae) == pytest.approx((forces, stress), rel=1e-3)
+    page = (project / "results/report.html").read_text()
+    assert all(text in page for text in ("Force errors", "Stress errors", "Worst in forces"))
+
+    (project / "atom.xyz").write_text("1\nenergy=3.5\nCu 0 0 0\n")
+    assert project.due() == {"decode", "dress"} | RUN_JOBS

@@ -20,12 +20,15 @@ def say_results(plan: Plan) -> None:
     for job in plan.run_jobs("evaluate"):
         if not (is_current(plan, job) and job.path(layout.METRICS).exists()):
             continue
-        errors = [
-            f"{part} {1000 * error:.1f} meV ({error / KCAL_PER_MOL:.2f} kcal/mol)"
-            for part, metrics in read_json(job.path(layout.METRICS)).items()
-            if (error := metrics.get("energy_mae")) is not None
-        ]
-        say(f"{job.values[0]}, seed {job.values[1]}: energy MAE on {', '.join(errors)}")
+        parts = read_json(job.path(layout.METRICS))
+        for label in ("energy", "forces", "stress"):
+            errors = [
+                f"{part} {_worded(label, error)}"
+                for part, metrics in parts.items()
+                if (error := metrics.get(f"{label}_mae")) is not None
+            ]
+            if errors:
+                say(f"{job.values[0]}, seed {job.values[1]}: {label} MAE on {', '.join(errors)}")
     if is_current(plan, _REPORT):
         say(f"The report is {layout.REPORT}")
 
@@ -47,6 +50,12 @@ def say_failures(plan: Plan, since: float) -> None:
                 f"error: {job}: killed, most often for lack of memory or time. Run again to go on. "
                 f"{job.log} {'ends with:' if ending else 'is empty.'}{ending}"
             )
+
+
+def _worded(label: str, error: float) -> str:
+    energy = f"meV ({error / KCAL_PER_MOL:.2f} kcal/mol)"
+    unit = {"energy": energy, "forces": "meV/Å", "stress": "meV/Å³"}[label]
+    return f"{1000 * error:.1f} {unit}"
 
 
 def _say_warnings(plan: Plan) -> None:
