@@ -16,5 +16,6 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - requests==2.34.2
+      - tqdm==4.70.2
       - urllib3==2.8.1
       - vesin==0.7.0

@@ -122,3 +122,9 @@ def test_a_test_set_may_lack_the_forces_that_keys_names_but_the_source_may_not(c
     assert "no frame has `dft_forces`" in refusal("a.xyz", keys={"forces": "dft_forces"})
     assert decode_sources("a.xyz", keys={"forces": "dft_forces"}, role="part")["structures"] == 1
     assert "no frame has `dft_forces`, so this set gets no error of forces" in caplog.text
+
+
+def test_forces_under_a_second_name_in_a_joined_file_are_told(caplog):
+    frame = "1\nProperties=species:S:1:pos:R:3:{}:R:3 energy=-13.5\nH 0 0 0 0 0 0\n"
+    decode_sources(put("a.xyz", frame.format("forces") + frame.format("REF_forces")))
+    assert "REF_forces" in caplog.text

@@ -233,3 +233,4 @@ def test_forces_alone_train_a_potential(tmp_path):
     metrics = metrics_of(predict_parts(potential, {"test": test})["test"].table)
     assert set(metrics) == {"structures", "forces_mae", "forces_rmse", "zero_forces_mae"}
     assert metrics["forces_mae"] < metrics["zero_forces_mae"] / 3
+    assert potential.dress.fixes_nothing

@@ -193,3 +193,8 @@ def test_files_are_found_in_a_folder_and_in_a_tar_and_can_be_excluded_by_name():
     structures = read("d", exclude=[put("list.txt", "bad.npz\n")])
     assert [s.id for s in structures[::4]] == ["d/a.npz@0", "d/b.tar.gz/in/c.npz@0"]
     assert_allclose([s.energy for s in structures], np.tile(E, 2) * KCAL_PER_MOL, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["lattice", "Cell", "pbc"])
+def test_periodic_frames_are_not_taken_for_a_molecule(name):
+    assert f"has `{name}`" in refusal(npz(MD17, **{name: 5 * np.eye(3)}), units=EV)

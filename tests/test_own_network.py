@@ -108,7 +108,7 @@ def test_model_without_its_module_says_where_to_put_it():
         ("pair_netwrok:PairNetwork", "no such module"),
         ("pair_network.inner:PairNetwork", "no such module"),
         ("pair_network:Pairs", "pair_network.py has no `Pairs`"),
-        ("pair_network:radial_basis", "Derive it from potflow.Network"),
+        ("pair_network:keras", "Derive it from potflow.Network"),
     ],
 )
 def test_wrong_name_is_refused(name, message):

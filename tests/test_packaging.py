@@ -6,6 +6,9 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import yaml
@@ -95,3 +98,18 @@ def test_only_training_and_evaluation_import_tensorflow():
     imports = "".join(f"import potflow.{module}; " for module in light)
     code = f"{imports}import sys; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_data_environment_has_every_package_that_its_jobs_import():
+    stages = "import potflow.pipeline.runner, potflow.pipeline.stages.data"
+    code = f"{stages}, potflow.pipeline.stages.report, sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    pins = yaml.safe_load((CLONE / "envs/data.yaml").read_text())["dependencies"][-1]["pip"]
+    listed, makers = {pin.split("==")[0] for pin in pins}, packages_distributions()
+    for module in (name for name in loaded if name.startswith("potflow.")):
+        nodes = ast.parse(Path(find_spec(module).origin).read_text()).body
+        names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+        names += [node.names[0].name for node in nodes if isinstance(node, ast.Import)]
+        for top in {name.split(".")[0] for name in names} - {"potflow", "pydantic_core"}:
+            needed = {maker.lower().replace("_", "-") for maker in makers.get(top, ())}
+            assert needed <= listed, module

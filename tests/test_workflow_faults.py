@@ -106,3 +106,10 @@ def test_working_directory_as_the_source_does_not_take_in_the_results(project):
     project.dataset["source"] = "."
     project.run("--until", "decode")
     assert project.due() == {"split", "dress", "report"}
+
+
+def test_own_network_that_is_not_there_stops_before_any_job(tmp_path):
+    project = Project(tmp_path)
+    project.model = {"name": "absent:Network"}
+    assert "error: the network `absent:Network` cannot be loaded" in project.refusal()
+    assert not (project / "results").exists()

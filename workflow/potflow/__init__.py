@@ -8,8 +8,11 @@ __version__ = "0.1.0"
 # Imported on first use, as TensorFlow takes seconds to load.
 _PUBLIC = {
     "Calculator": "potflow.calculator",
+    "Graph": "potflow.models.network",
     "Network": "potflow.models.network",
     "PotflowError": "potflow.errors",
+    "envelope": "potflow.models.radial",
+    "radial_basis": "potflow.models.radial",
 }
 
 

@@ -36,8 +36,8 @@ class Calculator(ase_calculator.Calculator):
         "stress",
     ]
 
-    def __init__(self, model_dir: Folder | Iterable[Folder], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, model_dir: Folder | Iterable[Folder]) -> None:
+        super().__init__()
         prepare_tensorflow()
         self._ensemble = not isinstance(model_dir, str | os.PathLike)
         folders: Any = model_dir if self._ensemble else [model_dir]

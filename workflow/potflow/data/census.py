@@ -79,7 +79,8 @@ class Census:
                 f"{catalogue.ids[lacking][0].decode()}. Only their forces and stress are used."
             )
         for label in ("forces", "stress"):
-            if hints := self._unread(label):
+            # Also where other frames of the file gave it, as when two files were joined.
+            if hints := [hint for (own, _), hint in self.hints.items() if own == label]:
                 others = f" {len(hints)} files are like this." if len(hints) > 1 else ""
                 warn(hints[0] + others)
 

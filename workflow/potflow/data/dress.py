@@ -1,7 +1,7 @@
 """The dress: one reference energy for each element, which takes the bulk off every label."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -46,6 +46,14 @@ class Dress:
         """For each row of `counts`, whether the fitted formulas combine to that composition."""
         unfixed = np.reshape(self.unfixed, (-1, len(self.elements)))
         return np.linalg.norm(counts @ unfixed.T, axis=1) < 1e-6
+
+    @property
+    def fixes_nothing(self) -> bool:
+        return len(self.unfixed) == len(self.elements)
+
+    def without_reach(self) -> Self:
+        """For a model that was trained on no energy, and so has an offset in every one."""
+        return replace(self, transferable=False, unfixed=np.eye(len(self.elements)).tolist())
 
     def residuals(self, catalogue: Catalogue) -> Floats:
         return catalogue.energies - self.totals(catalogue)

@@ -100,6 +100,9 @@ class Engine:
     def _warn_if_out_of_reach(self, structure: Structure, counts: np.ndarray) -> None:
         if not self._warned and not self.potential.dress.reaches(counts)[0]:
             self._warned = True
+            if self.potential.dress.fixes_nothing:
+                self._warn("the model was trained on no energy, so its own has an unknown offset.")
+                return
             formula = Formula.from_list(symbols(structure.numbers)).format("hill")
             self._warn(
                 f"{structure.id}: the model's dress was fitted on formulas that do not combine to "

@@ -30,10 +30,12 @@ class Network(keras.layers.Layer):
     """Gives each atom's energy, in units of the potential's energy scale.
 
     A subclass makes all its weights in `__init__`, each in a layer with a name of its own, and
-    takes a seeded initializer for each from `initializers`.
+    takes a seeded initializer for each from `initializers`. `elements` has the atomic numbers.
     """
 
-    def __init__(self, settings: Model, elements: int, initializers: Initializers) -> None:
+    def __init__(
+        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
+    ) -> None:
         super().__init__(name="network")
         self.settings, self.elements = settings, elements
         self.built = True
@@ -54,7 +56,7 @@ def named_weights(network: Network) -> dict[str, keras.Variable]:
 
 
 def build_network(
-    settings: Model, elements: int, initializers: Callable[[], Initializers]
+    settings: Model, elements: tuple[int, ...], initializers: Callable[[], Initializers]
 ) -> Network:
     """A user's own is tried out first, as its mistakes would surface late, or never."""
     name, kind = settings.name, network_class(settings.name)

@@ -32,19 +32,19 @@ class Block(keras.layers.Layer):
 
 
 class PiNet(Network):
-    def __init__(self, settings: Model, elements: int, initializers: Initializers) -> None:
+    def __init__(
+        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
+    ) -> None:
         super().__init__(settings, elements, initializers)
-        self.blocks = [
-            Block(settings, number, settings.ii_nodes[-1] if number else elements, initializers)
-            for number in range(settings.depth)
-        ]
+        widths = [len(elements), *[settings.ii_nodes[-1]] * (settings.depth - 1)]
+        self.blocks = [Block(settings, n, width, initializers) for n, width in enumerate(widths)]
 
     def output_weights(self) -> list[keras.Variable]:
         return [block.readout.energy.kernel for block in self.blocks]
 
     def call(self, graph: Graph) -> tf.Tensor:
         basis = radial_basis(tf.norm(graph.vectors, axis=1), self.settings)
-        p = tf.one_hot(graph.species, self.elements)
+        p = tf.one_hot(graph.species, len(self.elements))
         energies = []
         for block in self.blocks:
             p, energy = block(p, graph.first, graph.second, basis)

@@ -70,12 +70,12 @@ class Block(keras.layers.Layer):
 
 
 class PiNet2(Network):
-    def __init__(self, settings: Model, elements: int, initializers: Initializers) -> None:
+    def __init__(
+        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
+    ) -> None:
         super().__init__(settings, elements, initializers)
-        self.blocks = [
-            Block(settings, number, settings.ii_nodes[-1] if number else elements, initializers)
-            for number in range(settings.depth)
-        ]
+        widths = [len(elements), *[settings.ii_nodes[-1]] * (settings.depth - 1)]
+        self.blocks = [Block(settings, n, width, initializers) for n, width in enumerate(widths)]
 
     def output_weights(self) -> list[keras.Variable]:
         return [block.readout.energy.kernel for block in self.blocks]
@@ -85,7 +85,7 @@ class PiNet2(Network):
         basis = radial_basis(distances, self.settings)
         directions = graph.vectors / distances[:, None]
         harmonics = [directions, *([quadrupole(directions)] if self.settings.rank == 5 else [])]
-        p = tf.one_hot(graph.species, self.elements)
+        p = tf.one_hot(graph.species, len(self.elements))
         tensors: list[tf.Tensor] = []
         energies = []
         for block in self.blocks:

@@ -47,7 +47,7 @@ class Potential:
 
     def __init__(self, settings: Model, dress: Dress, energy_scale: float, seed: int = 0) -> None:
         self.settings, self.dress, self.energy_scale = settings, dress, energy_scale
-        self.network = build_network(settings, len(dress.elements), lambda: _initializers(seed))
+        self.network = build_network(settings, tuple(dress.elements), lambda: _initializers(seed))
 
     @property
     def variables(self) -> list[keras.Variable]:

@@ -46,6 +46,7 @@ class Plan(BaseModel):
     config: Config
     collections: dict[str, dict[str, Collection]]
     downloads: dict[str, Source]
+    code_digests: dict[str, str | None]  # by network; None for those of potflow
     warnings: list[str]
 
     def needs(self, job: Job) -> list[Job]:
@@ -117,7 +118,8 @@ class Plan(BaseModel):
                 return cutoff
             case Job("train", (name, seed)):
                 run = self.config.runs[name]
-                return [run.model.identity(), run.training.recipe(), seed]
+                code = self.code_digests[run.model.name]
+                return [run.model.model_dump(), code, run.training.recipe(), seed]
             case Job("evaluate", (run, _)):
                 return list(self.caches(run))
             case Job("report"):

@@ -7,6 +7,7 @@ from potflow.config import Config, Dataset, Source
 from potflow.data.decode import warn_passed_over
 from potflow.errors import PotflowError
 from potflow.io.sources import download_name, find_files, is_data, is_list
+from potflow.networks import code_digest
 from potflow.pipeline.digests import Digests
 from potflow.pipeline.layout import STATE
 from potflow.pipeline.messages import collected_warnings
@@ -30,6 +31,7 @@ def make_plan(config: Config) -> Plan:
         config=config,
         collections=collections,
         downloads=finder.downloads,
+        code_digests={run.model.name: code_digest(run.model.name) for run in config.runs.values()},
         warnings=list(dict.fromkeys(warnings)),
     )
 

@@ -50,6 +50,8 @@ def train_run(
             "model holds the last weights. Give it structures that have them."
         )
         validation = None
+    if not loss.energy_weight:
+        dress = dress.without_reach()
     potential = untrained_potential(model, dress, loss.output_scale(train, dress), seed)
     with locked(checkpoints, held_by="another training job"):
         loop = Loop(potential, loss, train, validation, training, seed, checkpoints)

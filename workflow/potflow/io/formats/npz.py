@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
@@ -40,6 +41,7 @@ class ArrayFrame(NamedTuple):
         return self.structure.numbers
 
 
+_CELL_NAME = re.compile(r"lattice|cell|box|pbc", re.IGNORECASE)
 _LAYOUTS = (Names("nuclear_charges", "coords", "energies", "forces"), Names("z", "R", "E", "F"))
 # Only the published rMD17 files have this array, and their units are known.
 _RMD17_MARK = "old_energies"
@@ -110,6 +112,11 @@ def _names(arrays: list[str], file: str, labels: Labels) -> Names:
         raise PotflowError(
             f"{file}: potflow needs the arrays nuclear_charges and coords, or z and R. {found} "
             "Save it under those names."
+        )
+    for name in filter(_CELL_NAME.search, arrays):
+        raise PotflowError(
+            f"{file}: has `{name}`, but npz is read as a molecule with no cell. "
+            "Write periodic frames as extxyz, or remove that array."
         )
     for label in labels.keys.keys() - {"energy", "forces"}:
         raise PotflowError(f"{file}: has no cell, so no {label}. Remove `{label}` from `keys`.")

@@ -11,10 +11,11 @@ from potflow.data.cache import Cache
 from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
 from potflow.data.split import read_split
-from potflow.errors import warn
+from potflow.errors import PotflowError, warn
 from potflow.files import read_json, staged, write_json
 from potflow.io.transfer import redacted
 from potflow.models.potential import Potential
+from potflow.networks import code_digest
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import SOURCE, TEST_PREFIX, VERSIONS, Plan
@@ -28,6 +29,7 @@ from potflow.training.run import train_run
 def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     name, seed = job.values
     run = plan.config.runs[name]
+    _check_code(plan, name)
     # These describe the model that is being replaced, and would outlive it if training fails.
     evaluation = Job("evaluate", job.values)
     for path in (evaluation.receipt, *evaluation.outputs):
@@ -49,6 +51,7 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
         version=VERSIONS["train"],
         hardware=hardware,
     )
+    _check_code(plan, name)
     potential.save(job.path(layout.MODEL))
     with staged(job.path(layout.HISTORY)) as partial:
         pd.DataFrame(record.pop("history")).to_csv(partial, index=False)
@@ -57,6 +60,7 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 
 
 def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    _check_code(plan, job.values[0])
     training = plan.config.runs[job.values[0]].training
     use_device(training.device, training.threads or threads)
     potential, parts = Potential.load(job.path(layout.MODEL)), _parts(plan, job)
@@ -70,6 +74,14 @@ def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     write_json(job.path(layout.BREAKDOWN), breakdown)
     write_json(job.path(layout.PROVENANCE), _provenance(plan, job))
     return {}
+
+
+def _check_code(plan: Plan, run: str) -> None:
+    network = plan.config.runs[run].model.name
+    if code_digest(network) != plan.code_digests[network]:
+        raise PotflowError(
+            f"`{network}`: its module changed after the workflow started. Run again."
+        )
 
 
 def _parts(plan: Plan, job: Job) -> dict[str, Part]:
@@ -98,6 +110,9 @@ def _warn_of_unseen_elements(run: str, parts: Mapping[str, Part], elements: list
 
 
 def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
+    if dress.fixes_nothing:
+        warn(f"runs.{run}: trained on no energy, so its energies have an unknown offset.")
+        return
     for name, part in parts.items():
         counts = part.cache.catalogue.counts_of(dress.elements)[part.made_of(dress.elements).rows]
         if name != "train" and (beyond := int((~dress.reaches(counts)).sum())):
