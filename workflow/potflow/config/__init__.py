@@ -1,0 +1,59 @@
+"""The config's schema: the one home of each default."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from ase.data import chemical_symbols
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from potflow.config.datasets import PARTS, Dataset, Dressing, Keys, Source, Split, Units
+from potflow.config.runs import Model, Run, Training
+from potflow.config.values import NAME_PATTERN, Count, Name, Number, Section, Widths
+from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
+from potflow.units import unit_size
+
+__all__ = [
+    "NAME_PATTERN",
+    "PARTS",
+    "Config",
+    "Count",
+    "Dataset",
+    "Dressing",
+    "Keys",
+    "Model",
+    "Number",
+    "Source",
+    "Split",
+    "Training",
+    "Units",
+    "Widths",
+]
+
+
+class Config(Section):
+    datasets: Annotated[dict[Name, Dataset], Field(min_length=1)]
+    runs: dict[Name, Run] = Field(
+        default_factory=lambda given: {n: Run(dataset=n) for n in given.get("datasets", ())}
+    )
+
+    @model_validator(mode="after")
+    def _datasets_exist(self) -> Self:
+        for name, run in self.runs.items():
+            if run.dataset not in self.datasets:
+                raise ValueError(
+                    f"runs.{name}.dataset: there is no dataset `{run.dataset}`. "
+                    f"Choose from: {', '.join(self.datasets)}"
+                )
+        return self

@@ -1,0 +1,129 @@
+"""The settings of a run."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
+
+from potflow.config.values import (
+    Count,
+    Name,
+    Number,
+    Section,
+    Seed,
+    Weight,
+    Widths,
+    numbers_within,
+    to_list,
+    to_lower,
+    to_number,
+)
+from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
+
+DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
+DEFAULT_WARMUP_SHARE = 0.02
+
+
+class Model(Section):
+    """The defaults here are those of PiNN's PiNet. A registered network may bring its own."""
+
+    name: str = "pinet"
+    cutoff: Annotated[Number, Field(gt=0)] = 4.0
+    cutoff_function: Annotated[Literal["f1", "f2"], BeforeValidator(to_lower)] = "f1"
+    basis: Annotated[Literal["polynomial", "gaussian"], BeforeValidator(to_lower)] = "polynomial"
+    n_basis: Count = 4
+    gamma: Annotated[Number, Field(gt=0)] = 3.0
+    activation: Annotated[Literal["tanh", "silu", "gelu"], BeforeValidator(to_lower)] = "tanh"
+    depth: Count = 4
+    pp_nodes: Widths = [16, 16]
+    pi_nodes: Widths = [16, 16]
+    ii_nodes: Widths = [16, 16]
+    out_nodes: Widths = [16, 16]
+    rank: Annotated[Literal[3, 5], BeforeValidator(to_number)] | None = None
+    options: Annotated[dict[str, JsonValue], BeforeValidator(numbers_within)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (network := NETWORKS.get(str(given.get("name")).lower())):
+            blank = {key for key, value in given.items() if value is None}
+            return network.defaults | given | {k: network.defaults.get(k) for k in blank}
+        return given
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name.lower() in NETWORKS:
+            return name.lower()
+        if not OWN_NETWORK.fullmatch(name):
+            choices = ", ".join(NETWORKS)
+            raise ValueError(f"expected {choices} or `module:Class` for your own, not {name!r}")
+        return name
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        for key in ("rank", "options") if self.name in NETWORKS else ():
+            if getattr(self, key) is not None and key not in NETWORKS[self.name].defaults:
+                raise ValueError(f"{self.name} has no `{key}`. Remove it")
+        return self
+
+    def identity(self) -> list[Any]:
+        """All that says which network this is."""
+        return [self.model_dump(), code_digest(self.name)]
+
+
+class Training(Section):
+    steps: Count = 10_000
+    batch_size: Count = 100
+    optimizer: Annotated[Literal["soap", "adam"], BeforeValidator(to_lower)] = "soap"
+    learning_rate: Annotated[Number, Field(gt=0)] = Field(
+        default_factory=lambda given: DEFAULT_LEARNING_RATES[given["optimizer"]]
+    )
+    warmup_steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = Field(
+        default_factory=lambda given: int(DEFAULT_WARMUP_SHARE * given["steps"])
+    )
+    average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
+    loss: Annotated[Literal["huber", "absolute", "squared"], BeforeValidator(to_lower)] = "huber"
+    per_atom: StrictBool = False
+    energy_weight: Weight = 1.0
+    forces_weight: Weight = 1.0
+    stress_weight: Weight = 1.0
+    checkpoint_steps: Count = 1000
+    device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(to_lower)] = "auto"
+    threads: Count | None = None
+
+    @model_validator(mode="after")
+    def _warmup_ends(self) -> Self:
+        if self.warmup_steps >= self.steps:
+            raise ValueError("`warmup_steps` must be less than `steps`")
+        return self
+
+    @model_validator(mode="after")
+    def _some_label_counts(self) -> Self:
+        if not (self.energy_weight or self.forces_weight or self.stress_weight):
+            raise ValueError("every label has a weight of 0. Raise one")
+        return self
+
+    def recipe(self) -> dict[str, Any]:
+        """The settings that say what is trained, without those that say where and how safely."""
+        return self.model_dump(exclude={"checkpoint_steps", "device", "threads"})
+
+
+class Run(Section):
+    dataset: Name
+    seeds: Annotated[list[Seed], BeforeValidator(to_list), Field(min_length=1)] = [0]
+    model: Model = Field(default_factory=Model)
+    training: Training = Field(default_factory=Training)
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is given twice. Give each once")
+        return seeds
