@@ -13,7 +13,7 @@ run: $(STAMP)
 install: $(STAMP)
 
 test: $(STAMP)
-	$(BIN)/pytest --numprocesses 2 --dist loadscope
+	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 lint: $(STAMP)
 	$(BIN)/ruff check .

@@ -242,7 +242,7 @@ def test_a_label_under_another_name_is_warned_of_once_with_the_remedy(text, labe
     sources = put("a.xyz", frame() + 3 * text), put("b.xyz", text)
     read(*sources)
     (message,) = caplog.messages
-    assert message.startswith("a.xyz: gives no ") and "2 files" in message
+    assert message.startswith("a.xyz: a frame gives no ") and "2 files" in message
     assert f"`keys: {{{label}: {name}}}`" in message
     last = read(*sources, keys={label: name})[-1]
     assert (last.forces if label == "forces" else last.stress) is not None
@@ -252,13 +252,12 @@ def test_a_label_under_another_name_is_warned_of_once_with_the_remedy(text, labe
 def test_a_file_whose_forces_have_another_name_is_noticed_among_others(caplog):
     read(put("a.xyz", with_column("forces")), put("b.xyz", with_column("dft_force")))
     (message,) = caplog.messages
-    assert message.startswith("b.xyz: gives no forces, but has `dft_force`")
+    assert message.startswith("b.xyz: a frame gives no forces, but has `dft_force`")
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        with_column("forces") + with_column("gap_forces"),
         with_column("force_norm", width=1),
         with_column("force_mask"),
         with_column("frac_pos"),

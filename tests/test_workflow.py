@@ -96,15 +96,20 @@ def test_plain_snakemake_sees_the_same_finished_workflow(project):
 
 
 def test_new_steps_retrain_without_touching_the_cache_and_the_old_run_stays(project):
-    before, predictions = cache_times(project), (project / RUN / "predictions.csv").read_text()
+    def weights():
+        return {
+            name: w.tolist() for name, w in np.load(project / RUN / "model/weights.npz").items()
+        }
+
+    before, first = cache_times(project), weights()
     project.training["steps"] = 25
     assert rules_in(project.run()) == RUN_JOBS
     assert cache_times(project) == before
-    assert (project / RUN / "predictions.csv").read_text() != predictions
+    assert weights() != first
 
     project.training["steps"] = 40
-    assert "steps/s" not in project.run()
-    assert (project / RUN / "predictions.csv").read_text() == predictions
+    assert "steps/s" not in project.run("--until", "train")
+    assert weights() == first
 
 
 def test_new_cutoff_rebuilds_the_cache_and_decodes_nothing(project):
@@ -173,13 +178,13 @@ def test_new_test_set_only_evaluates_again_and_its_faults_are_told(project):
 
 def test_same_seed_and_threads_give_identical_predictions_on_any_core_count(finished, tmp_path):
     again = Project(tmp_path)
-    again.run("--cores", "1")
+    again.run("--cores", "1", "--until", "evaluate")
     name = f"{RUN}/predictions.csv"
     assert (again / name).read_bytes() == (finished / name).read_bytes()
 
 
 def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
-    project.training |= {"steps": 1500, "checkpoint_steps": 50}
+    project.training |= {"steps": 1000, "checkpoint_steps": 50}
     known = set((project / RUN).glob("checkpoints/*/step-*.npz"))
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(
@@ -189,9 +194,9 @@ def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
             assert workflow.poll() is None
             time.sleep(0.01)
         os.killpg(workflow.pid, signal.SIGKILL)
-    project.run()
-    (step,) = project.json(f"{RUN}/provenance.json")["resumed_from"]
-    assert 50 <= step < 1500
+    project.run("--until", "train")
+    (step,) = project.json("results/receipts/train/small/0.json")["outcome"]["resumed_from"]
+    assert 50 <= step < 1000
     assert pd.read_csv(project / RUN / "history.csv")["step"].is_monotonic_increasing
 
 

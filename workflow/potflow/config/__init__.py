@@ -1,28 +1,12 @@
 """The config's schema: the one home of each default."""
 
-import re
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Self
 
-from ase.data import chemical_symbols
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    StrictBool,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from potflow.config.datasets import PARTS, Dataset, Dressing, Keys, Source, Split, Units
 from potflow.config.runs import Model, Run, Training
 from potflow.config.values import NAME_PATTERN, Count, Name, Number, Section, Widths
-from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
-from potflow.units import unit_size
 
 __all__ = [
     "NAME_PATTERN",

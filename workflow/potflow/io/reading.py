@@ -47,6 +47,6 @@ def overlooked(frame: AnyFrame, labels: Labels, label: str) -> str | None:
         return None
     setting = "virial" if "virial" in names[0].lower() else label
     return (
-        f"{frame.file}: gives no {label}, but has {', '.join(f'`{name}`' for name in names)}. "
+        f"{frame.file}: a frame gives no {label}, but has {', '.join(f'`{name}`' for name in names)}. "
         f"To use it, add `keys: {{{setting}: {names[0]}}}` under the dataset."
     )
