@@ -45,8 +45,9 @@ def overlooked(frame: AnyFrame, labels: Labels, label: str) -> str | None:
         names = extxyz.lookalikes(frame, label)
     if not names:
         return None
+    listed = ", ".join(f"`{name}`" for name in names)
     setting = "virial" if "virial" in names[0].lower() else label
     return (
-        f"{frame.file}: a frame gives no {label}, but has {', '.join(f'`{name}`' for name in names)}. "
+        f"{frame.file}: a frame gives no {label}, but has {listed}. "
         f"To use it, add `keys: {{{setting}: {names[0]}}}` under the dataset."
     )
