@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Named by content and place, not dated: a .venv does not work after its folder moves.
 STAMP := .venv/installed-$(shell { pwd; cat requirements.lock pyproject.toml; } | cksum | cut -d' ' -f1)
 
-.PHONY: run install test lint format lock
+.PHONY: run install test test-slow lint format lock
 
 run: $(STAMP)
 	$(BIN)/potflow run $(CONFIG)
@@ -13,7 +13,10 @@ run: $(STAMP)
 install: $(STAMP)
 
 test: $(STAMP)
-	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder -m "not slow"
+
+test-slow: $(STAMP)
+	$(BIN)/pytest --numprocesses 2 --dist loadscope -m slow
 
 lint: $(STAMP)
 	$(BIN)/ruff check .

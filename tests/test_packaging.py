@@ -28,6 +28,7 @@ def locked_versions():
     return {name: {v for n, v in pins if n == name} for name, _ in pins}
 
 
+@pytest.mark.slow
 def test_demo_from_the_wheel_alone_beats_the_dress_threefold(tmp_path):
     def call(*command, folder=tmp_path):
         environment = ENVIRONMENT | {"PYTHONPATH": str(tmp_path / "site")}

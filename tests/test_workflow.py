@@ -95,6 +95,7 @@ def test_plain_snakemake_sees_the_same_finished_workflow(project):
     assert status == 0 and "Nothing to be done" in text, text
 
 
+@pytest.mark.slow
 def test_new_steps_retrain_without_touching_the_cache_and_the_old_run_stays(project):
     def weights():
         return {
@@ -155,6 +156,7 @@ def test_changed_settings_are_noticed_without_snakemakes_records(project):
     assert project.due() == DATA_JOBS | RUN_JOBS
 
 
+@pytest.mark.slow
 def test_failed_retraining_leaves_no_metrics_of_the_model_it_replaced(project):
     project.training |= {"steps": 25, "learning_rate": 1e38}
     ending = project.refusal().splitlines()[-2:]
@@ -176,6 +178,7 @@ def test_new_test_set_only_evaluates_again_and_its_faults_are_told(project):
         assert "warning: runs.small: 80 of the 107 structures of `other` are also in" in text
 
 
+@pytest.mark.slow
 def test_same_seed_and_threads_give_identical_predictions_on_any_core_count(finished, tmp_path):
     again = Project(tmp_path)
     again.run("--cores", "1", "--until", "evaluate")
@@ -183,6 +186,7 @@ def test_same_seed_and_threads_give_identical_predictions_on_any_core_count(fini
     assert (again / name).read_bytes() == (finished / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
     project.training |= {"steps": 1000, "checkpoint_steps": 50}
     known = set((project / RUN).glob("checkpoints/*/step-*.npz"))
@@ -200,6 +204,7 @@ def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
     assert pd.read_csv(project / RUN / "history.csv")["step"].is_monotonic_increasing
 
 
+@pytest.mark.slow
 def test_forces_stress_and_a_dress_source_reach_the_report_and_the_calculator(tmp_path):
     project, frames = Project(tmp_path), []
     for seed in range(20):

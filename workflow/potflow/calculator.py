@@ -14,7 +14,7 @@ from potflow.data.neighbours import find_pairs
 from potflow.errors import PotflowError
 from potflow.models.engine import Engine
 from potflow.models.potential import Potential
-from potflow.pipeline.messages import collected_warnings, say_warning
+from potflow.pipeline.messages import collected, say_warning
 from potflow.structure import Structure
 from potflow.training.devices import prepare_tensorflow
 
@@ -42,8 +42,10 @@ class Calculator(ase_calculator.Calculator):
         self._ensemble = not isinstance(model_dir, str | os.PathLike)
         folders: Any = model_dir if self._ensemble else [model_dir]
         self._said: set[str] = set()
-        with collected_warnings(self._warn):
+        with collected() as told:
             potentials = [Potential.load(Path(folder)) for folder in folders]
+        for message in told.warnings:
+            self._warn(message)
         self._engines = [Engine(potential, self._warn) for potential in potentials]
         if not self._engines:
             raise PotflowError("the list of models is empty. Give a run's `model` folder.")

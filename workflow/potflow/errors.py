@@ -1,6 +1,11 @@
-"""How potflow refuses and how it warns."""
+"""How potflow refuses, how it warns, and how it tells of a choice that it made."""
 
 import logging
+import sys
+
+NOTE = logging.INFO + 5
+
+_log = logging.getLogger("potflow")
 
 
 class PotflowError(Exception):
@@ -9,4 +14,25 @@ class PotflowError(Exception):
 
 def warn(message: str) -> None:
     """Raise a one-line warning, which a workflow job passes to the terminal and the report."""
-    logging.getLogger("potflow").warning(" ".join(message.split()))
+    _log.warning(" ".join(message.split()))
+
+
+def note(message: str) -> None:
+    """Like `warn`, for a choice that the user should know of, though nothing is wrong."""
+    _log.log(NOTE, " ".join(message.split()))
+
+
+def as_line(record: logging.LogRecord) -> str:
+    return f"{'note' if record.levelno == NOTE else 'warning'}: {record.getMessage()}"
+
+
+class _Unheard(logging.Handler):
+    """Writes to stderr for a script that has set up no logging."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if _log.handlers == [self] and not logging.root.handlers:
+            print(as_line(record), file=sys.stderr, flush=True)
+
+
+_log.addHandler(_Unheard(NOTE))
+_log.setLevel(_log.level or NOTE)

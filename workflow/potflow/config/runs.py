@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from potflow.config.debugging import Debugging
 from potflow.config.values import (
     Count,
     Name,
@@ -28,6 +29,20 @@ from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
 
 DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
 DEFAULT_WARMUP_SHARE = 0.02
+
+Precision = Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"]
+
+_NOT_IN_RECIPE = {
+    "checkpoint_steps",
+    "device",
+    "devices",
+    "threads",
+    "in_memory",
+    "deterministic",
+    "debug",
+}
+# Checkpoints are found by a hash of the recipe, and stored ones were named without these.
+_IN_RECIPE_IF_SET = ("precision", "tf32")
 
 
 class Model(Section):
@@ -97,6 +112,12 @@ class Training(Section):
     checkpoint_steps: Count = 1000
     device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(to_lower)] = "auto"
     threads: Count | None = None
+    in_memory: StrictBool | None = None
+    devices: Count | None = None
+    precision: Annotated[Precision, BeforeValidator(to_lower)] = "float32"
+    tf32: StrictBool = False
+    deterministic: StrictBool = False
+    debug: Debugging = Field(default_factory=Debugging)
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:
@@ -112,7 +133,9 @@ class Training(Section):
 
     def recipe(self) -> dict[str, Any]:
         """The settings that say what is trained, without those that say where and how safely."""
-        return self.model_dump(exclude={"checkpoint_steps", "device", "threads"})
+        changed = self.model_dump(exclude_defaults=True)
+        unused = {name for name in _IN_RECIPE_IF_SET if name not in changed}
+        return self.model_dump(exclude=_NOT_IN_RECIPE | unused)
 
 
 class Run(Section):

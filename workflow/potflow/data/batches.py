@@ -1,7 +1,7 @@
 """Structures as flat arrays, padded to a given shape."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from potflow.data.cache import Cache
 from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
+from potflow.data.table import hash64
 from potflow.errors import PotflowError
 from potflow.structure import Floats, Integers
 
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
     first: Any  # (pairs,) each pair once
     second: Any  # (pairs,)
     vectors: Any  # (pairs, 3) from first to second, in Å
-    weights: Any  # (structures,) 1, or 0 for padding
+    weights: Any  # (structures,) each one's weight in the loss: above 0, or 0 for padding
     energies: Any  # (structures,) labels less the dress, in eV
     forces: Any  # (atoms, 3) labels, in eV/Å
     virials: Any  # (structures, 6) labels: −volume × stress, in eV
@@ -55,10 +56,11 @@ class Geometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of a cache."""
+    """Some rows of a cache. `weights` is for every row of the cache; None stands for all 1."""
 
     cache: Cache
     rows: Integers
+    weights: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,7 +79,14 @@ class Part:
 
     def made_of(self, elements: list[int]) -> "Part":
         """Without the structures that have any other element."""
-        return Part(self.cache, self.rows[self.cache.catalogue.made_of(elements)[self.rows]])
+        return replace(self, rows=self.rows[self.cache.catalogue.made_of(elements)[self.rows]])
+
+    def identity(self) -> int | list[int]:
+        """A hash of the records and their weights, whatever they are named or wherever stored."""
+        content = self.cache.content_of(self.rows)
+        if self.weights is None or (self.weights[self.rows] == 1).all():
+            return content
+        return [content, hash64(self.weights[self.rows].tobytes())]
 
 
 def species_of(numbers: NDArray[Any], elements: Sequence[int]) -> NDArray[np.int32]:
@@ -119,8 +128,10 @@ def unlabelled_batch(
 class Batcher:
     """Makes batches of a cache's rows, for a model with this dress."""
 
-    def __init__(self, cache: Cache, dress: Dress) -> None:
-        self._cache, self._elements = cache, dress.elements
+    def __init__(
+        self, cache: Cache, dress: Dress, weights: NDArray[np.float32] | None = None
+    ) -> None:
+        self._cache, self._elements, self._weights = cache, dress.elements, weights
         self._residuals = dress.residuals(cache.catalogue)
 
     def __call__(self, rows: Integers, shape: Shape) -> Batch:
@@ -137,6 +148,8 @@ class Batcher:
         )
         batch = unlabelled_batch(geometry, self._elements, self._cache.cutoff, shape)
         batch.energies[: len(rows)] = self._residuals[rows]
+        if self._weights is not None:
+            batch.weights[: len(rows)] = self._weights[rows]
         if (labelled := records.has("forces")).any():
             places = np.flatnonzero(np.repeat(labelled, geometry.atoms))
             batch.forces[places] = records["forces"].reshape(-1, 3)

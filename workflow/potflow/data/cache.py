@@ -1,28 +1,32 @@
 """The cache: structures with their neighbour lists in TFRecord shards, and an index into them."""
 
 import os
+import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from potflow.allocation import spare_memory
 from potflow.data.catalogue import Catalogue
-from potflow.data.decode import TASK_ATOMS, read_tables
 from potflow.data.neighbours import find_pairs
 from potflow.data.records import FEATURES, encode_record, features_of, is_intact
+from potflow.data.shards import TASK_ATOMS, read_tables, tables_of, write_shards
 from potflow.data.table import Table, hash64
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.files import REMAKE, read_arrays, read_json, staged, write_arrays, write_json
 from potflow.parallel import ordered_map
-from potflow.structure import Integers
+from potflow.structure import Integers, Structure
 
 FORMAT = 1
 SHARD_BYTES = 256 << 20
+# What compiling and running a step may still take, once the data is in memory.
+_ROOM_FOR_TRAINING = 1 << 30
 
 _COLUMN = {name: column for column, name in enumerate(FEATURES)}
 _ENTRY = np.dtype(
@@ -126,6 +130,8 @@ class Cache:
         self.folder = folder
         self.cutoff: float = description["cutoff"]
         self.catalogue = Catalogue.load(folder)
+        self.bytes: int = description["bytes"]
+        self._held: list[bytes] = []
         self._index = read_arrays(folder / "index.npz")["records"]
         self.atoms = self.catalogue.atoms
         self.pairs = _pair_counts(self._index)
@@ -138,6 +144,33 @@ class Cache:
             except FileNotFoundError as error:
                 raise PotflowError(f"{error.filename}: missing. {REMAKE}") from None
 
+    @classmethod
+    def of(cls, structures: Iterable[Structure], cutoff: float) -> Self:
+        """A cache that lasts as long as the object: its files have no name once they are open."""
+        with tempfile.TemporaryDirectory(prefix="potflow-") as folder:
+            decoded = Path(folder, "structures")
+            decoded.mkdir()
+            write_shards(tables_of(structures), decoded).save(decoded)
+            build_cache(decoded, cutoff, Path(folder, "cache"))
+            return cls(Path(folder, "cache"))
+
+    @property
+    def in_memory(self) -> bool:
+        return bool(self._held)
+
+    def hold_in_memory(self, wanted: bool | None = None) -> None:
+        """With None, only if it fits the job's allowance. The batches are the same either way."""
+        room = spare_memory() - _ROOM_FOR_TRAINING
+        if self._held or not (self.bytes <= room // 2 if wanted is None else wanted):
+            return
+        if self.bytes > room:
+            warn(
+                f"{self.folder}: its {self.bytes / 1e9:.2g} GB do not fit in the job's memory "
+                "beside training, so it is read from disk. Give the job more memory."
+            )
+            return
+        self._held = [os.pread(shard, os.fstat(shard).st_size, 0) for shard in self._shards]
+
     def has(self, feature: str) -> NDArray[np.bool_]:
         return self._index["sizes"][:, _COLUMN[feature]] > 0
 
@@ -148,7 +181,10 @@ class Cache:
     def _checked(self, index: NDArray[Any]) -> Iterator[bytes]:
         places = (index[name].tolist() for name in ("shard", "offset", "size"))
         for shard, offset, size in zip(*places, strict=True):
-            record = os.pread(self._shards[shard], size, offset)
+            if self._held:
+                record = self._held[shard][offset : offset + size]
+            else:
+                record = os.pread(self._shards[shard], size, offset)
             if len(record) != size or not is_intact(record):
                 path = _shard_path(self.folder, shard)
                 raise PotflowError(f"{path}: damaged at byte {offset}. {REMAKE}")

@@ -29,7 +29,7 @@ _EMPTY = Batch(*(np.empty((0, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in BA
 class Feed:
     def __init__(self, schedule: Schedule, dress: Dress) -> None:
         self.schedule = schedule
-        self._batcher = Batcher(schedule.part.cache, dress)
+        self._batcher = Batcher(schedule.part.cache, dress, schedule.part.weights)
         self._failures: dict[int, Exception] = {}
 
     def batches(self, start: int = 0) -> Generator[Batch, None, None]:

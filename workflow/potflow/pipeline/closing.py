@@ -7,7 +7,7 @@ from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.messages import say, say_warning
 from potflow.pipeline.plan import Plan
-from potflow.pipeline.receipts import is_current, warnings_of
+from potflow.pipeline.receipts import is_current, told_by
 from potflow.pipeline.runner import FINISHED
 from potflow.units import KCAL_PER_MOL
 
@@ -60,5 +60,7 @@ def _worded(label: str, error: float) -> str:
 
 def _say_warnings(plan: Plan) -> None:
     current = [job for job in plan.history_of(_REPORT) if is_current(plan, job)]
-    for warning in plan.warnings + warnings_of(current):
+    for text in told_by(current, "notes"):
+        say(f"note: {text}")
+    for warning in plan.warnings + told_by(current, "warnings"):
         say_warning(warning)

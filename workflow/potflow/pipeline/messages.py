@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 from tqdm import tqdm
 
-from potflow.errors import PotflowError
+from potflow.errors import NOTE, PotflowError, as_line
 
 
 def say(line: str) -> None:
@@ -41,24 +42,32 @@ def refusals() -> Iterator[None]:
         sys.exit(1)
 
 
+@dataclass
+class Told:
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
 class _Collector(logging.Handler):
-    def __init__(self, also: Callable[[str], None]) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-        self._also = also
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__(NOTE)
+        self.told = Told()
+        self._show = show
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-        self._also(record.getMessage())
+        kept = self.told.notes if record.levelno == NOTE else self.told.warnings
+        kept.append(record.getMessage())
+        self._show(as_line(record))
 
 
 @contextmanager
-def collected_warnings(also: Callable[[str], None] = lambda message: None) -> Iterator[list[str]]:
-    logger, collector = logging.getLogger("potflow"), _Collector(also)
+def collected(show: Callable[[str], None] = lambda line: None) -> Iterator[Told]:
+    """Gather warnings and notes. `show` gets each as it comes, as a line for the terminal."""
+    logger, collector = logging.getLogger("potflow"), _Collector(show)
     passed_on, logger.propagate = logger.propagate, False
     logger.addHandler(collector)
     try:
-        yield collector.messages
+        yield collector.told
     finally:
         logger.removeHandler(collector)
         logger.propagate = passed_on
@@ -72,13 +81,13 @@ def own_messages_only(reword: Callable[[str], str]) -> Iterator[TextIO]:
     """
     with refusals(), _libraries_silenced() as terminal:
 
-        def show(message: str) -> None:
+        def show(line: str) -> None:
             # Through tqdm, so that it does not land in the line of a progress bar.
-            tqdm.write(f"warning: {reword(message)}", file=terminal)
+            tqdm.write(reword(line), file=terminal)
             terminal.flush()
 
         try:
-            with collected_warnings(also=show):
+            with collected(show):
                 yield terminal
         except PotflowError as error:
             raise PotflowError(reword(str(error))) from None

@@ -10,7 +10,7 @@ from potflow.io.sources import download_name, find_files, is_data, is_list
 from potflow.networks import code_digest
 from potflow.pipeline.digests import Digests
 from potflow.pipeline.layout import STATE
-from potflow.pipeline.messages import collected_warnings
+from potflow.pipeline.messages import collected
 from potflow.pipeline.plan import (
     ATOMS,
     SOURCE,
@@ -24,7 +24,7 @@ from potflow.pipeline.plan import (
 
 def make_plan(config: Config) -> Plan:
     finder = _Finder()
-    with collected_warnings() as warnings:
+    with collected() as told:
         collections = {name: finder.collections(d) for name, d in config.datasets.items()}
     finder.digests.save()
     return Plan(
@@ -32,7 +32,7 @@ def make_plan(config: Config) -> Plan:
         collections=collections,
         downloads=finder.downloads,
         code_digests={run.model.name: code_digest(run.model.name) for run in config.runs.values()},
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(told.warnings)),
     )
 
 

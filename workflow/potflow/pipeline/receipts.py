@@ -1,7 +1,7 @@
 """What each finished job left on record."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from potflow.errors import PotflowError
 from potflow.files import read_json
@@ -22,6 +22,6 @@ def outcome_of(job: Job) -> dict[str, Any]:
     return dict(read_json(job.receipt)["outcome"])
 
 
-def warnings_of(jobs: Iterable[Job]) -> list[str]:
+def told_by(jobs: Iterable[Job], kind: Literal["warnings", "notes"]) -> list[str]:
     receipts = (read_json(job.receipt) for job in jobs if job.receipt.exists())
-    return list(dict.fromkeys(text for receipt in receipts for text in receipt["warnings"]))
+    return list(dict.fromkeys(text for receipt in receipts for text in receipt.get(kind, ())))

@@ -14,7 +14,7 @@ from pathlib import Path
 from potflow.errors import PotflowError
 from potflow.files import locked, write_json
 from potflow.pipeline.layout import STAGES, STATE, Job
-from potflow.pipeline.messages import collected_warnings, describe_failure, say, say_warning
+from potflow.pipeline.messages import collected, describe_failure, say
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
 
@@ -68,13 +68,14 @@ def run_job(plan: Plan, job: Job, threads: int) -> None:
                     "Run again, and leave the config as it is until the workflow ends."
                 )
         module = import_module(f"potflow.pipeline.stages.{_MODULES.get(job.stage, 'data')}")
-        with collected_warnings(also=say_warning) as warnings:
+        with collected(say) as told:
             outcome = getattr(module, job.stage)(plan, job, threads)
         receipt = {
             "key": plan.key(job),
             "seconds": time.perf_counter() - start,
             "peak_memory_mb": _peak_memory_mb(),
-            "warnings": warnings,
+            "warnings": told.warnings,
+            "notes": told.notes,
             "outcome": outcome,
         }
         write_json(job.receipt, receipt)

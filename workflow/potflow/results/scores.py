@@ -45,7 +45,7 @@ def score(potential: Potential, predictor: Predictor, part: Part, name: str) -> 
     }
     start = 0
     for batch, predicted in predictor.batches(predictor.feed(Part(cache, rows[known]))):
-        count = int(batch.weights.sum())
+        count = int(np.count_nonzero(batch.weights))
         places = known[start : (start := start + count)]
         _check_finite(batch, predicted, cache.catalogue.ids[rows[places]])
         records = cache.read(rows[places])

@@ -104,7 +104,7 @@ class Loss:
         return max(self.size, abs(float(shares.mean())) if len(shares) else 0.0)
 
     def total(self, predicted: Prediction, batch: Batch) -> tf.Tensor:
-        """The sum of the losses of the batch's structures."""
+        """The sum of the losses of the batch's structures, each times its weight."""
         structures = tf.shape(batch.weights)[0]
         counts = tf.math.unsorted_segment_sum(
             tf.ones_like(batch.owners, tf.float32), batch.owners, structures + 1
@@ -117,25 +117,29 @@ class Loss:
             sizes = float(size) * (atoms / self.atoms if self.per_atom else 1.0)
             energies = tf.cast(predicted.energies, tf.float32)
             weight = self.energy_weight * (ENERGY_SHARE if self.needs_derivatives else 1.0)
-            terms.append(weight * self._summed(energies, batch.energies, sizes))
+            terms.append(weight * self._summed(energies, batch.energies, sizes, batch.weights))
         if self.forces_weight:
-            summed = self._summed(predicted.forces, batch.forces, self.size)
+            of_atoms = tf.gather(tf.pad(batch.weights, [[0, 1]]), batch.owners)[:, None]
+            summed = self._summed(predicted.forces, batch.forces, self.size, of_atoms)
             terms.append(self.forces_weight * summed / (3 * self.atoms))
         if self.stress_weight:
             # The virial per atom: unlike the stress, it does not shrink with a slab's vacuum.
-            summed = self._summed(predicted.virials, batch.virials, self.size * atoms[:, None])
+            sizes = self.size * atoms[:, None]
+            summed = self._summed(predicted.virials, batch.virials, sizes, batch.weights[:, None])
             terms.append(self.stress_weight * summed / 6)
         return tf.add_n(terms)
 
-    def _summed(self, predicted: tf.Tensor, labels: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    def _summed(
+        self, predicted: tf.Tensor, labels: tf.Tensor, sizes: tf.Tensor, weights: tf.Tensor
+    ) -> tf.Tensor:
         # A NaN label must not be used at all: its product with 0 would spoil the gradient.
         known = ~tf.math.is_nan(labels)
         errors = tf.where(known, predicted - tf.where(known, labels, 0.0), 0.0) / sizes
         if self.kind == "squared":
-            return tf.reduce_sum(tf.square(errors))
+            return tf.reduce_sum(weights * tf.square(errors))
         errors = tf.abs(errors)
         if self.kind == "absolute":
-            return tf.reduce_sum(errors)
+            return tf.reduce_sum(weights * errors)
         width = HUBER_WIDTH if self.needs_derivatives else HUBER_WIDTH_OF_ENERGIES_ALONE
         near = tf.square(errors) / (2 * width)
-        return tf.reduce_sum(tf.where(errors < width, near, errors - width / 2))
+        return tf.reduce_sum(weights * tf.where(errors < width, near, errors - width / 2))

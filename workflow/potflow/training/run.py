@@ -36,7 +36,7 @@ def train_run(
     So other settings never resume or destroy this run, and a return to these trains nothing again.
     `version` is that of the training method, and is part of the hash.
     """
-    contents = [part.cache.content_of(part.rows) for part in (train, validation) if part]
+    contents = [part.identity() for part in (train, validation) if part]
     # A fitted dress follows from the contents, but its last digits can differ between machines.
     stated = None if dress.origin == "fit" else dress.to_json()
     name = digest(version, contents, stated, model.identity(), training.recipe(), seed)

@@ -38,7 +38,8 @@ class Step:
         """The batch's mean loss, and its gradient for each of the potential's variables."""
         with tf.GradientTape() as tape:
             predicted = self.potential.predict(batch, self.loss.needs_derivatives)
-            loss = self.loss.total(predicted, batch) / tf.reduce_sum(batch.weights)
+            structures = tf.reduce_sum(tf.sign(batch.weights))
+            loss = self.loss.total(predicted, batch) / structures
         # Forces alone leave the biases that only shift the energy without a gradient.
         variables = self.potential.variables
         gradients = zip(tape.gradient(loss, variables), variables, strict=True)

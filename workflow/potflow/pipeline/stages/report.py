@@ -8,14 +8,14 @@ from potflow.files import read_arrays, read_json
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import Plan
-from potflow.pipeline.receipts import outcome_of, warnings_of
+from potflow.pipeline.receipts import outcome_of, told_by
 from potflow.results.report import DatasetResult, RunResult, write_report, write_summary
 
 
 def report(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     runs = [_run_result(plan, evaluation) for evaluation in plan.run_jobs("evaluate")]
     datasets = [_dataset_result(plan, name) for name in plan.collections]
-    warnings = plan.warnings + warnings_of(plan.history_of(job))
+    warnings = plan.warnings + told_by(plan.history_of(job), "warnings")
     write_summary(job.path(layout.SUMMARY), runs)
     write_report(job.path(layout.REPORT), runs, datasets, warnings)
     return {}

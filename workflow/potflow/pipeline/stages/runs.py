@@ -1,25 +1,20 @@
 """The stages that need TensorFlow."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from potflow.data.batches import Part
-from potflow.data.cache import Cache
-from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
-from potflow.data.split import read_split
-from potflow.errors import PotflowError, warn
+from potflow.errors import PotflowError
 from potflow.files import read_json, staged, write_json
 from potflow.io.transfer import redacted
 from potflow.models.potential import Potential
 from potflow.networks import code_digest
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
-from potflow.pipeline.plan import SOURCE, TEST_PREFIX, VERSIONS, Plan
+from potflow.pipeline.plan import VERSIONS, Plan
 from potflow.pipeline.receipts import outcome_of
+from potflow.pipeline.stages.parts import parts_of, warn_about_parts
 from potflow.results.evaluate import breakdown_of, predict_parts, write_results
 from potflow.results.machine import describe_hardware, describe_software
 from potflow.training.devices import use_device
@@ -38,7 +33,8 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     threads = run.training.threads or threads
     hardware = describe_hardware(use_device(run.training.device, threads), threads)
     dress = Dress.from_json(read_json(Job("dress", (run.dataset,)).path(layout.DRESS)))
-    parts = _parts(plan, job)
+    parts = parts_of(plan, job)
+    parts["train"].cache.hold_in_memory(run.training.in_memory)
     validation = parts["validation"].made_of(dress.elements) if "validation" in parts else None
     potential, record = train_run(
         run.model,
@@ -56,6 +52,7 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     with staged(job.path(layout.HISTORY)) as partial:
         pd.DataFrame(record.pop("history")).to_csv(partial, index=False)
     del record["losses_since_row"]
+    record["in_memory"] = parts["train"].cache.in_memory
     return record | {"software": describe_software(), "settings": run.model_dump()}
 
 
@@ -63,10 +60,8 @@ def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     _check_code(plan, job.values[0])
     training = plan.config.runs[job.values[0]].training
     use_device(training.device, training.threads or threads)
-    potential, parts = Potential.load(job.path(layout.MODEL)), _parts(plan, job)
-    _warn_of_unseen_elements(job.values[0], parts, potential.dress.elements)
-    _warn_of_compositions(job.values[0], parts, potential.dress)
-    _warn_of_leaks(job.values[0], parts)
+    potential, parts = Potential.load(job.path(layout.MODEL)), parts_of(plan, job)
+    warn_about_parts(job.values[0], parts, potential.dress)
     outputs = map(job.path, (layout.METRICS, layout.PREDICTIONS, layout.PARITY))
     scores = predict_parts(potential, parts)
     write_results(scores, *outputs)
@@ -82,55 +77,6 @@ def _check_code(plan: Plan, run: str) -> None:
         raise PotflowError(
             f"`{network}`: its module changed after the workflow started. Run again."
         )
-
-
-def _parts(plan: Plan, job: Job) -> dict[str, Part]:
-    """The parts that this job reads: the split of the source, then each ready-made set."""
-    parts: dict[str, Part] = {}
-    for name, maker in plan.caches(job.values[0]).items():
-        if maker not in plan.needs(job):
-            continue
-        cache = Cache(maker.path(layout.CACHE))
-        if name == SOURCE:
-            split = read_split(maker.path(layout.SPLIT))
-            parts |= {part: Part(cache, rows) for part, rows in split.items()}
-        else:
-            parts[name.removeprefix(TEST_PREFIX)] = Part(cache, np.arange(len(cache.catalogue)))
-    return dict(sorted(parts.items(), key=lambda item: item[0] not in ("train", "validation")))
-
-
-def _warn_of_unseen_elements(run: str, parts: Mapping[str, Part], elements: list[int]) -> None:
-    for name, part in parts.items():
-        if unseen := sorted(set(part.cache.catalogue.elements_in(part.rows)) - set(elements)):
-            warn(
-                f"runs.{run}: {len(part) - len(part.made_of(elements))} of the {len(part)} "
-                f"structures of `{name}` have {', '.join(symbols(unseen))}, which training has "
-                "not seen. They get no prediction, and the errors are over the rest."
-            )
-
-
-def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
-    if dress.fixes_nothing:
-        warn(f"runs.{run}: trained on no energy, so its energies have an unknown offset.")
-        return
-    for name, part in parts.items():
-        counts = part.cache.catalogue.counts_of(dress.elements)[part.made_of(dress.elements).rows]
-        if name != "train" and (beyond := int((~dress.reaches(counts)).sum())):
-            warn(
-                f"runs.{run}: the formulas that the dress was fitted on do not combine to those of "
-                f"{beyond} structures of `{name}`, so their energies have an unknown offset."
-            )
-
-
-def _warn_of_leaks(run: str, parts: Mapping[str, Part]) -> None:
-    geometries = {name: p.cache.catalogue.fingerprints[p.rows] for name, p in parts.items()}
-    trained_on = geometries.pop("train")
-    for name, own in geometries.items():
-        if shared := int(np.isin(own, trained_on).sum()):
-            warn(
-                f"runs.{run}: {shared} of the {len(own)} structures of `{name}` are also in "
-                "`train`, so its errors look better than they are. Remove the copies."
-            )
 
 
 def _provenance(plan: Plan, job: Job) -> dict[str, Any]:

@@ -1,0 +1,23 @@
+"""The switches that show what a run does. None changes what is trained."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
+
+from potflow.config.values import Count, Section, to_number
+
+
+class Debugging(Section):
+    eager: StrictBool = False
+    check_numerics: StrictBool = False
+    device_placement: StrictBool = False
+    log_level: Annotated[int, BeforeValidator(to_number), Field(ge=0, le=3)] | None = None
+    dump: StrictBool = False
+    profile_steps: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    prefix: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _steps_in_order(self) -> Self:
+        if self.profile_steps and self.profile_steps[0] > self.profile_steps[1]:
+            raise ValueError("`profile_steps` is the first step and the last. Swap them")
+        return self

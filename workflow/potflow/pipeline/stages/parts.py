@@ -1,0 +1,70 @@
+"""The parts that a run reads, and what is amiss between them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from potflow.data.batches import Part
+from potflow.data.cache import Cache
+from potflow.data.catalogue import symbols
+from potflow.data.dress import Dress
+from potflow.data.split import read_split
+from potflow.errors import warn
+from potflow.pipeline import layout
+from potflow.pipeline.layout import Job
+from potflow.pipeline.plan import SOURCE, TEST_PREFIX, Plan
+
+
+def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
+    """The parts that this job reads: the split of the source, then each ready-made set."""
+    parts: dict[str, Part] = {}
+    for name, maker in plan.caches(job.values[0]).items():
+        if maker not in plan.needs(job):
+            continue
+        cache = Cache(maker.path(layout.CACHE))
+        if name == SOURCE:
+            split = read_split(maker.path(layout.SPLIT))
+            parts |= {part: Part(cache, rows) for part, rows in split.items()}
+        else:
+            parts[name.removeprefix(TEST_PREFIX)] = Part(cache, np.arange(len(cache.catalogue)))
+    return dict(sorted(parts.items(), key=lambda item: item[0] not in ("train", "validation")))
+
+
+def warn_about_parts(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
+    _warn_of_unseen_elements(run, parts, dress.elements)
+    _warn_of_compositions(run, parts, dress)
+    _warn_of_leaks(run, parts)
+
+
+def _warn_of_unseen_elements(run: str, parts: Mapping[str, Part], elements: list[int]) -> None:
+    for name, part in parts.items():
+        if unseen := sorted(set(part.cache.catalogue.elements_in(part.rows)) - set(elements)):
+            warn(
+                f"runs.{run}: {len(part) - len(part.made_of(elements))} of the {len(part)} "
+                f"structures of `{name}` have {', '.join(symbols(unseen))}, which training has "
+                "not seen. They get no prediction, and the errors are over the rest."
+            )
+
+
+def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
+    if dress.fixes_nothing:
+        warn(f"runs.{run}: trained on no energy, so its energies have an unknown offset.")
+        return
+    for name, part in parts.items():
+        counts = part.cache.catalogue.counts_of(dress.elements)[part.made_of(dress.elements).rows]
+        if name != "train" and (beyond := int((~dress.reaches(counts)).sum())):
+            warn(
+                f"runs.{run}: the formulas that the dress was fitted on do not combine to those of "
+                f"{beyond} structures of `{name}`, so their energies have an unknown offset."
+            )
+
+
+def _warn_of_leaks(run: str, parts: Mapping[str, Part]) -> None:
+    geometries = {name: p.cache.catalogue.fingerprints[p.rows] for name, p in parts.items()}
+    trained_on = geometries.pop("train")
+    for name, own in geometries.items():
+        if shared := int(np.isin(own, trained_on).sum()):
+            warn(
+                f"runs.{run}: {shared} of the {len(own)} structures of `{name}` are also in "
+                "`train`, so its errors look better than they are. Remove the copies."
+            )
