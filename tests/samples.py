@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+from dataclasses import replace
 from itertools import combinations, islice
 from pathlib import Path
 
@@ -12,15 +13,15 @@ import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from potflow.config import Keys, Source, Units
+from potflow.config import Dataset
+from potflow.config_file import check_settings
+from potflow.data.api import inputs_of, policy_of
 from potflow.data.cache import Cache, build_cache
 from potflow.data.catalogue import Catalogue
-from potflow.data.decode import decode, read_tables
+from potflow.data.decode import decode
+from potflow.data.shards import read_tables
 from potflow.data.table import Table
 from potflow.errors import PotflowError
-from potflow.io.exclusions import read_exclusions
-from potflow.io.labels import Labels
-from potflow.io.sources import find_files
 from potflow.structure import Structure
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -122,14 +123,22 @@ def extxyz_text(frames):
     return stream.getvalue()
 
 
-def decode_sources(*sources, keys=None, units=None, exclude=(), folder="decoded", **options):
-    """Decode into `folder`, and return the counts."""
-    files = find_files([Source(path=str(source)) for source in sources])
-    labels = Labels.of(Keys(**keys or {}), Units(**units or {}))
-    exclusions = read_exclusions(map(Path, exclude))
-    counts = decode(files, labels, exclusions, Path(folder), **options)
-    exclusions.warn_of_unused()
+def decode_sources(
+    *sources, folder="decoded", role="source", threads=1, shard_atoms=10**6, **given
+):
+    """Decode into `folder`, and return the counts. `given` has a dataset's settings."""
+    entries = [source if isinstance(source, dict) else str(source) for source in sources]
+    given["exclude"] = list(map(str, given.get("exclude", ())))
+    dataset = check_settings(Dataset, {"source": entries, **given}, "the test")
+    policy = replace(policy_of(dataset, role), group_key=dataset.split.group_key)
+    counts = decode(inputs_of(dataset), policy, Path(folder), threads, shard_atoms)
+    policy.exclusions.warn_of_unused()
     return counts
+
+
+def warnings_in(caplog):
+    """Without the notes."""
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
 
 def structures_in(folder="decoded"):

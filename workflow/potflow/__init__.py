@@ -11,8 +11,10 @@ _PUBLIC = {
     "Graph": "potflow.models.network",
     "Network": "potflow.models.network",
     "PotflowError": "potflow.errors",
+    "Structure": "potflow.structure",
     "envelope": "potflow.models.radial",
     "radial_basis": "potflow.models.radial",
+    "read": "potflow.data.api",
 }
 
 

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 from tqdm import tqdm
@@ -11,7 +12,13 @@ from tqdm import tqdm
 from potflow import __version__
 from potflow.bundle_files import SNAKEFILE, write_project
 from potflow.config_file import read_yaml
-from potflow.options import in_terms_of_options, keys_of, units_of
+from potflow.options import (
+    dataset_of,
+    in_terms_of_options,
+    reading_options,
+    selecting_options,
+    units_of,
+)
 from potflow.pipeline.messages import own_messages_only, refusals
 
 
@@ -48,6 +55,45 @@ def init(folder: Path) -> None:
 
 
 @main.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option(
+    "--write-exclude",
+    metavar="LIST.txt",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the ids of the suspect structures there, as a list that `exclude` accepts.",
+)
+@reading_options
+@selecting_options
+def inspect(sources: tuple[str, ...], write_exclude: Path | None, **given: Any) -> None:
+    """Tell what SOURCE holds, how it is read, and what is suspect in it.
+
+    SOURCE is a file, an archive, a folder or a glob.
+    """
+    from potflow.data.inspection import inspect_dataset
+
+    with own_messages_only(in_terms_of_options):
+        text = inspect_dataset(dataset_of(sources, **given), write_exclude)
+    click.echo(text)
+
+
+@main.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("output", metavar="OUT.xyz", type=click.Path(path_type=Path))
+@reading_options
+@selecting_options
+def convert(sources: tuple[str, ...], output: Path, **given: Any) -> None:
+    """Write SOURCE as training would see it: extended XYZ in eV and Å.
+
+    The labels are named energy, forces and stress.
+    """
+    from potflow.data.conversion import convert_dataset
+
+    with own_messages_only(in_terms_of_options):
+        count = convert_dataset(dataset_of(sources, **given), output)
+    _say_written(output, count)
+
+
+@main.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
@@ -58,39 +104,23 @@ def init(folder: Path) -> None:
     type=click.Path(path_type=Path),
     help="The extended XYZ file to write.",
 )
-@click.option(
-    "--key",
-    "keys",
-    metavar="LABEL=NAME",
-    multiple=True,
-    help="The source's name for its energy, forces, stress or virial.",
-)
-@click.option(
-    "--unit",
-    "units",
-    metavar="QUANTITY=UNIT",
-    multiple=True,
-    help="The source's unit of energy, length, forces or stress, if not eV and Å.",
-)
-def predict(
-    model: Path,
-    sources: tuple[str, ...],
-    output: Path,
-    keys: tuple[str, ...],
-    units: tuple[str, ...],
-) -> None:
+@reading_options
+def predict(model: Path, sources: tuple[str, ...], output: Path, **given: Any) -> None:
     """Write the frames of SOURCE with MODEL's energy, forces and stress.
 
     SOURCE is a file, an archive, a folder or a glob. Its own labels, if it has any, are kept as
     REF_energy, REF_forces and REF_stress. The output is in eV and Å.
     """
-    from potflow.io.labels import Labels
     from potflow.results.prediction import predict_sources
 
     with own_messages_only(in_terms_of_options) as terminal:
-        labels = Labels.of(keys_of(keys), units_of(units))
+        dataset = dataset_of(sources, **given)
         with tqdm(unit=" structures", file=terminal, disable=None, leave=False) as bar:
-            count = predict_sources(model, sources, labels, output, bar.update)
+            count = predict_sources(model, dataset, output, bar.update)
+    _say_written(output, count)
+
+
+def _say_written(output: Path, count: int) -> None:
     click.echo(f"{output}: {count:,} structure{'' if count == 1 else 's'}")
 
 
@@ -111,11 +141,11 @@ def import_pinn(folder: Path, model: Path, units: tuple[str, ...]) -> None:
     predicts in Hartree, give `--unit energy=Hartree`.
     """
     from potflow.data.catalogue import symbols
-    from potflow.models.pinn import convert
+    from potflow.models.pinn.convert import import_pinn as import_model
 
     with own_messages_only(in_terms_of_options):
         given = units_of(units, ("energy", "length"))
-        settings, dress, _ = convert.import_pinn(folder, model, given)
+        settings, dress, _ = import_model(folder, model, given)
     elements = ", ".join(symbols(dress.elements))
     click.echo(
         f"{model}: {settings.name} for {elements}, with energies read as {given.energy or 'eV'}"

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -14,6 +14,8 @@ from potflow.config import Config
 from potflow.errors import PotflowError
 
 _NAMED_ENTRIES = ("datasets", "runs", "test_sets")
+
+Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -65,14 +67,19 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def check_config(given: Mapping[str, Any], origin: str) -> Config:
     """The config with every default filled in. `origin` names the file in errors."""
+    return check_settings(Config, given, origin)
+
+
+def check_settings(section: type[Settings], given: Mapping[str, Any], origin: str) -> Settings:
     try:
-        return Config.model_validate(dict(given))
+        return section.model_validate(dict(given))
     except ValidationError as error:
         faults = [f for f in error.errors() if f["type"] != "default_factory_not_called"]
-        raise PotflowError("\n".join(f"{origin}: {_describe(f)}" for f in faults)) from None
+        lines = (f"{origin}: {_describe(fault, section)}" for fault in faults)
+        raise PotflowError("\n".join(lines)) from None
 
 
-def _describe(fault: ErrorDetails) -> str:
+def _describe(fault: ErrorDetails, top: type[BaseModel]) -> str:
     location = [step for step in fault["loc"] if step != "[key]"]
     # A number is a place in a list, which is left out, unless the user wrote it as a key.
     where = ".".join(
@@ -85,7 +92,7 @@ def _describe(fault: ErrorDetails) -> str:
     given = fault["input"]
     match fault["type"]:
         case "extra_forbidden" | "invalid_key":
-            cause = f"unknown key. {_suggest(location)}"
+            cause = f"unknown key. {_suggest(location, top)}"
         case "missing":
             cause = "required, but not given."
         case "value_error":
@@ -115,9 +122,9 @@ def _homes(section: type[BaseModel], key: str, path: str = "") -> Iterator[str]:
             yield from _homes(inner, key, f"{path}.{step}".lstrip("."))
 
 
-def _suggest(location: list[int | str]) -> str:
+def _suggest(location: list[int | str], top: type[BaseModel]) -> str:
     *parents, key = location
-    section: type[BaseModel] = Config
+    section = top
     steps = iter(parents)
     for step in steps:
         if isinstance(step, str):
@@ -129,7 +136,7 @@ def _suggest(location: list[int | str]) -> str:
     word = str(key).lower()
     # A slip such as `seed` for `seeds` is likelier than the same word in the wrong section.
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.85)
-    if not nearest and (homes := list(_homes(Config, word))):
+    if not nearest and (homes := list(_homes(top, word))):
         return f"`{key}` belongs under {' or '.join(homes)}."
     nearest = (
         nearest

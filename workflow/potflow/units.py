@@ -11,13 +11,21 @@ _ENERGY = {
     "meV": 1e-3,
     "Hartree": units.Hartree,
     "Ha": units.Hartree,
+    "Eh": units.Hartree,
     "Rydberg": units.Rydberg,
     "Ry": units.Rydberg,
     "kcal/mol": KCAL_PER_MOL,
     "kJ/mol": units.kJ / units.mol,
 }
 _LENGTH = {"angstrom": 1.0, "Å": 1.0, "Ang": 1.0, "A": 1.0, "Bohr": units.Bohr, "nm": units.nm}
-_PRESSURE = {"GPa": units.GPa, "Pa": units.Pascal, "bar": units.bar, "kbar": 1e3 * units.bar}
+_PRESSURE = {
+    "GPa": units.GPa,
+    "MPa": 1e6 * units.Pascal,
+    "Pa": units.Pascal,
+    "bar": units.bar,
+    "kbar": 1e3 * units.bar,
+    "atm": 101325 * units.Pascal,
+}
 
 
 def _ratios(power: int, suffix: str) -> dict[str, float]:

@@ -45,11 +45,12 @@ rule decode:
 
 
 rule split:
-    """Assign the source's decoded structures to training, validation and test."""
+    """Filter the source's decoded structures, and assign them to training, validation and test."""
     input:
         flow.inputs("split"),
     output:
         ids=layout.SPLIT,
+        filtered=layout.FILTERED,
         receipt=layout.receipt("split"),
     log:
         layout.log("split"),

@@ -4,8 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from potflow.config.datasets import PARTS, Dataset, Dressing, Keys, Source, Split, Units
+from potflow.config.datasets import PARTS, Dataset, Dressing, Filter, Split
 from potflow.config.runs import Model, Run, Training
+from potflow.config.sources import DataSource, Interpretation, Keys, Source, Units
 from potflow.config.values import NAME_PATTERN, Count, Name, Number, Section, Widths
 
 __all__ = [
@@ -13,8 +14,11 @@ __all__ = [
     "PARTS",
     "Config",
     "Count",
+    "DataSource",
     "Dataset",
     "Dressing",
+    "Filter",
+    "Interpretation",
     "Keys",
     "Model",
     "Number",

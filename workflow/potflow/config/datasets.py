@@ -1,102 +1,26 @@
 """The settings of a dataset."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from ase.data import chemical_symbols
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
-    ValidationInfo,
-    field_validator,
+    StrictBool,
     model_validator,
 )
 
+from potflow.config.sources import DataSources, Interpretation, Sources
 from potflow.config.values import (
     Name,
     Number,
     Section,
     Seed,
     Size,
-    check_url,
-    to_list,
     to_lower,
 )
-from potflow.units import unit_size
 
 PARTS = ("train", "validation", "test")
-
-
-class Source(Section):
-    """A file, folder or glob, or one file to download from the first mirror that has it."""
-
-    path: Annotated[str, Field(min_length=1)] | None = None
-    urls: Annotated[list[Annotated[str, AfterValidator(check_url)]], BeforeValidator(to_list)] = []
-    sha256: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, given: Any) -> Any:
-        if isinstance(given, str):
-            return {"urls" if "://" in given else "path": given}
-        return given
-
-    @field_validator("sha256", mode="before")
-    @classmethod
-    def _checksum(cls, value: Any) -> str:
-        # YAML reads a checksum that has no letters as an integer.
-        text = "0" * 64 if str(value) == "0" else str(value).lower()
-        if not re.fullmatch(r"[0-9a-f]{64}", text):
-            raise ValueError(f"expected 64 hexadecimal digits, not {value!r}")
-        return text
-
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        if bool(self.path) == bool(self.urls):
-            raise ValueError("give either a path or `urls`")
-        return self
-
-
-Sources = Annotated[list[Source], BeforeValidator(to_list)]
-SomeSources = Annotated[Sources, Field(min_length=1)]
-
-
-class Keys(Section):
-    """The source's own name for each label."""
-
-    energy: str | None = None
-    forces: str | None = None
-    stress: str | None = None
-    virial: str | None = None
-
-    @model_validator(mode="after")
-    def _one_stress(self) -> Self:
-        if self.stress and self.virial:
-            raise ValueError("`stress` and `virial` give the same label. Keep one")
-        return self
-
-
-class Units(Section):
-    """The source's units. Unset, they are eV and Å, and forces and stress follow those two."""
-
-    energy: str | None = None
-    length: str | None = None
-    forces: str | None = None
-    stress: str | None = None
-
-    @field_validator("*")
-    @classmethod
-    def _known(cls, name: str, info: ValidationInfo) -> str:
-        unit_size(str(info.field_name), name)
-        return name
-
-    def sizes(self) -> dict[str, float]:
-        """For each quantity, the factor that takes the source's values to eV and Å."""
-        given = {q: unit_size(q, name) for q, name in self.model_dump(exclude_none=True).items()}
-        energy, length = given.get("energy", 1.0), given.get("length", 1.0)
-        derived = {"forces": energy / length, "stress": energy / length**3}
-        return {"energy": energy, "length": length, "virial": energy} | derived | given
 
 
 class Split(Section):
@@ -106,9 +30,18 @@ class Split(Section):
     validation: Size | None = None
     test: Size | None = None
     seed: Seed = 0
+    group_by: Annotated[str, Field(min_length=1)] | None = None
+    tail: StrictBool = False
+
+    @property
+    def group_key(self) -> str | None:
+        """The key of the frames that names their group, if one does."""
+        return None if self.group_by in ("file", "formula") else self.group_by
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        if self.group_by and self.tail:
+            raise ValueError("`group_by` keeps groups whole, and `tail` cuts each file. Keep one")
         if self.train == 0:
             raise ValueError("`train` is 0, which leaves nothing to train on")
         if self.train == 1 and isinstance(self.train, int):
@@ -128,7 +61,7 @@ class Dressing(Section):
     origin: Annotated[
         Literal["auto", "fit", "isolated_atoms", "given"], BeforeValidator(to_lower)
     ] = "auto"
-    source: SomeSources | None = None
+    source: DataSources | None = None
     energies: Annotated[dict[str, Number], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
@@ -161,15 +94,26 @@ class Dressing(Section):
         return self
 
 
-class Dataset(Section):
-    source: SomeSources
+class Filter(Section):
+    """Limits in eV/Å on the force on one atom, and in eV for each atom on what a dress leaves."""
+
+    max_force: Annotated[Number, Field(gt=0)] | None = None
+    max_dress_distance: Annotated[Number, Field(gt=0)] | None = None
+
+
+OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
+
+
+class Dataset(Interpretation):
+    source: DataSources
     exclude: Sources = []
-    keys: Keys = Field(default_factory=Keys)
-    units: Units = Field(default_factory=Units)
+    on_error: OnError = "refuse"
+    check_energy_zeros: StrictBool = True
+    filter: Filter = Field(default_factory=Filter)
     split: Split = Field(default_factory=Split)
     dress: Dressing = Field(default_factory=Dressing)
-    validation_set: SomeSources | None = None
-    test_sets: dict[Name, SomeSources] = {}
+    validation_set: DataSources | None = None
+    test_sets: dict[Name, DataSources] = {}
 
     @model_validator(mode="after")
     def _resolve_split(self) -> Self:

@@ -22,7 +22,11 @@ class Catalogue:
 
     ids: NDArray[np.bytes_]
     fingerprints: NDArray[np.uint64]
+    likenesses: NDArray[np.uint64]
+    origins: NDArray[np.int32]
+    groups: NDArray[np.uint64]
     energies: Floats
+    largest_forces: Floats
     elements: Integers
     counts: NDArray[np.int32]
 
@@ -31,17 +35,26 @@ class Catalogue:
         elements, columns = np.unique(table.numbers, return_inverse=True)
         counts = np.zeros((len(table), len(elements)), dtype=np.int32)
         np.add.at(counts, (np.repeat(np.arange(len(table)), table.atoms), columns), 1)
-        return cls(table.ids, table.fingerprints, table.energies, elements.astype(np.int64), counts)
+        return cls(
+            table.ids,
+            table.fingerprints,
+            table.likenesses(),
+            table.origins,
+            table.groups,
+            table.energies,
+            table.largest_forces(),
+            elements.astype(np.int64),
+            counts,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         elements = np.unique(np.concatenate([part.elements for part in parts]))
+        of_rows = (name for name in vars(parts[0]) if name not in ("elements", "counts"))
         return cls(
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate([part.fingerprints for part in parts]),
-            np.concatenate([part.energies for part in parts]),
-            elements,
-            np.concatenate([part.counts_of(elements.tolist()) for part in parts]),
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in of_rows},
+            elements=elements,
+            counts=np.concatenate([part.counts_of(elements.tolist()) for part in parts]),
         )
 
     @classmethod

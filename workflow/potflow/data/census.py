@@ -1,101 +1,118 @@
-"""Counts what a source held, and objects to labels that are missing or under another name."""
+"""Counts what a source held, and what became of it."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
-from potflow.data.catalogue import Catalogue, symbols
+from potflow.data.catalogue import symbols
+from potflow.data.table import Table
 from potflow.errors import PotflowError, warn
-from potflow.io.labels import Labels
-from potflow.io.reading import AnyFrame, overlooked
 from potflow.structure import Structure
 
-# What the files are for: to be split, a ready-made part, or the single atoms of a dress.
-Role = Literal["source", "part", "atoms"]
-
-_LABELS = ("energy", "forces", "stress")
-_COUNTS = ("read", "excluded", "with_energy", "with_forces", "with_stress", "periodic")
+_COUNTS = (
+    "read",
+    "excluded",
+    "unconverged",
+    "skipped",
+    "structures",
+    "atoms",
+    "with_energy",
+    "with_forces",
+    "with_stress",
+    "periodic",
+)
+_MOST_CHARGES = 20
 
 
 @dataclass
 class Census:
-    """`given` has each (label, file) that gave a value. `hints` has what others seem to hold."""
+    """`firsts` has an example for some of the counts: an id, or why a frame was skipped."""
 
     counts: Counter[str] = field(default_factory=Counter)
+    firsts: dict[str, str] = field(default_factory=dict)
     isolated: list[Structure] = field(default_factory=list)
-    given: set[tuple[str, str]] = field(default_factory=set)
-    hints: dict[tuple[str, str], str] = field(default_factory=dict)
+    elements: set[int] = field(default_factory=set)
+    charges: Counter[float] = field(default_factory=Counter)
 
-    def count(self, frame: AnyFrame, structure: Structure, labels: Labels) -> None:
-        self.counts["periodic"] += bool(structure.pbc.any())
-        for label in _LABELS:
-            present, place = getattr(structure, label) is not None, (label, frame.file)
-            self.counts[f"with_{label}"] += present
-            # QM9 has no other names, and too many files to remember.
-            if frame.qm9_index is not None:
-                continue
-            if present:
-                self.given.add(place)
-            elif place not in self.hints and (hint := overlooked(frame, labels, label)):
-                self.hints[place] = hint
+    def drop(self, reason: str, example: str) -> None:
+        self.counts[reason] += 1
+        self.firsts.setdefault(reason, example)
+
+    def count(self, table: Table) -> None:
+        lacking = np.isnan(table.energies)
+        sums = {
+            "structures": len(table),
+            "atoms": len(table.numbers),
+            "with_energy": (~lacking).sum(),
+            "with_forces": table.has_forces.sum(),
+            "with_stress": np.isfinite(table.stresses[:, 0]).sum(),
+            "periodic": table.pbc.any(axis=1).sum(),
+        }
+        self.counts.update({name: int(total) for name, total in sums.items()})
+        self.elements.update(np.unique(table.numbers).tolist())
+        # Sums of partial charges miss the whole number by a little.
+        self.charges.update((table.charges[np.isfinite(table.charges)].round(1) + 0.0).tolist())
 
     def add(self, later: Self) -> None:
         self.counts.update(later.counts)
+        self.firsts = later.firsts | self.firsts
         self.isolated += later.isolated
-        self.given |= later.given
-        for place, hint in later.hints.items():
-            self.hints.setdefault(place, hint)
+        self.elements |= later.elements
+        self.charges.update(later.charges)
 
     def check_found(self, origin: str) -> None:
-        read, excluded = self.counts["read"], self.counts["excluded"]
-        if not read:
-            raise PotflowError(f"{origin}: holds no .xyz, .extxyz or .npz file. Check `source`.")
-        if read == excluded:
-            raise PotflowError(f"{origin}: every structure is excluded. Check `exclude`.")
-        if read == excluded + len(self.isolated):
-            raise PotflowError(
-                f"{origin}: holds only isolated atoms. Give these as `dress: {{source: ...}}`."
-            )
-
-    def check_labels(self, origin: str, catalogue: Catalogue, labels: Labels, role: Role) -> None:
-        if refusals := self._unread("energy"):
-            raise PotflowError(refusals[0])
-        for label, key in labels.keys.items():
-            counted = "stress" if label == "virial" else label
-            if self.counts[f"with_{counted}"]:
-                continue
-            absent = f"{origin}: no frame has `{key}`{' and a cell' if counted == 'stress' else ''}"
-            if label == "energy" or role == "source":
-                raise PotflowError(f"{absent}. Mend or remove `{label}` in `keys`.")
-            if role == "part":
-                warn(f"{absent}, so this set gets no error of {counted}.")
-        if role == "atoms":
+        counts = self.counts
+        if counts["structures"]:
             return
-        if (lacking := np.isnan(catalogue.energies)).any():
-            warn(
-                f"{origin}: {lacking.sum()} of {len(lacking)} structures have no energy, such as "
-                f"{catalogue.ids[lacking][0].decode()}. Only their forces and stress are used."
-            )
-        for label in ("forces", "stress"):
-            # Also where other frames of the file gave it, as when two files were joined.
-            if hints := [hint for (own, _), hint in self.hints.items() if own == label]:
-                others = f" {len(hints)} files are like this." if len(hints) > 1 else ""
-                warn(hints[0] + others)
+        if not counts["read"]:
+            cause = "is empty, or holds no file that potflow reads. Check the source"
+        elif self.isolated:
+            cause = "holds only isolated atoms. Give these as `dress: {source: ...}`"
+        elif counts["skipped"]:
+            cause = f"no frame is left once the bad ones are skipped. {self.firsts['skipped']}"
+        elif counts["unconverged"]:
+            cause = "every frame is marked as unconverged. Run the calculations to convergence"
+        else:
+            cause = "every structure is excluded. Check `exclude`"
+        raise PotflowError(f"{origin}: {cause.removesuffix('.')}.")
 
-    def summary(self, catalogue: Catalogue) -> dict[str, Any]:
+    def say(self, origin: str) -> None:
+        counts, firsts = self.counts, self.firsts
+        if counts["skipped"]:
+            warn(
+                f"{origin}: {counts['skipped']:,} of {counts['read']:,} frames are bad, and were "
+                f"skipped. The first is {firsts['skipped']}"
+            )
+        if counts["unconverged"]:
+            warn(
+                f"{origin}: {counts['unconverged']:,} of {counts['read']:,} frames are marked as "
+                f"unconverged, and were dropped, such as {firsts['unconverged']}."
+            )
+        if counts["lacking_energy"]:
+            warn(
+                f"{origin}: {counts['lacking_energy']} of {counts['structures']} structures have "
+                f"no energy, such as {firsts['lacking_energy']}. "
+                "Only their forces and stress are used."
+            )
+        if len(charges := self.total_charges()) > 1:
+            listed = ", ".join(f"{count:,} of {charge}" for charge, count in charges.items())
+            warn(
+                f"{origin}: has mixed total charges ({listed}). A potential sees only the atoms, "
+                "and cannot tell these apart. Keep one charge for each composition."
+            )
+
+    def total_charges(self) -> dict[str, int]:
+        """A frame that states none counts as neutral."""
+        charges = Counter({0.0: self.counts["structures"] - self.charges.total()}) + self.charges
+        return {f"{charge:g}": n for charge, n in sorted(charges.most_common(_MOST_CHARGES))}
+
+    def summary(self) -> dict[str, Any]:
         isolated = defaultdict(list)
         for atom in self.isolated:
             isolated[symbols(atom.numbers)[0]].append((atom.id, atom.energy))
         return {name: self.counts[name] for name in _COUNTS} | {
-            "structures": len(catalogue),
-            "atoms": int(catalogue.atoms.sum()),
-            "elements": symbols(catalogue.elements),
+            "elements": symbols(sorted(self.elements)),
             "isolated_atoms": dict(isolated),
         }
-
-    def _unread(self, label: str) -> list[str]:
-        """A hint for each file of which no frame gave this label."""
-        places = (place for place in self.hints if place[0] == label)
-        return [self.hints[place] for place in places if place not in self.given]

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from vesin import NeighborList
 
 from potflow.errors import PotflowError
-from potflow.structure import Structure
+from potflow.io.limits import MAX_NEIGHBOURS
+from potflow.structure import Floats, Structure
 
 # In Å. No matter is denser, and the pairs of such a cell would fill the memory.
 _LEAST_SPACING = 0.3
 # In Å. Far beyond this, a count of cells no longer fits in 32 bits.
 _FARTHEST = 1e7
 _SAME_PLACE = 1e-6
+_MOST_IMAGES = 1e6
 
 
 class Pairs(NamedTuple):
@@ -41,6 +43,7 @@ def find_pairs(structure: Structure, cutoff: float) -> Pairs:
     _check_positions(structure)
     if structure.pbc.any():
         _check_cell(structure)
+    _check_crowding(structure, cutoff)
     atoms, shifts, distances = _finder(cutoff, threading.get_ident()).compute(
         structure.positions, structure.cell, structure.pbc, "PSd"
     )
@@ -48,6 +51,11 @@ def find_pairs(structure: Structure, cutoff: float) -> Pairs:
         first, second = sorted(atoms[distances.argmin()])
         raise _impossible(structure, f"atoms {first} and {second} are in one place. Remove one")
     return Pairs(atoms.astype(np.int32), shifts.astype(np.int32, copy=False))
+
+
+def lengths_of(structure: Structure, pairs: Pairs) -> Floats:
+    first, second = structure.positions[pairs.atoms.T]
+    return np.linalg.norm(second - first + pairs.shifts @ structure.cell, axis=1)
 
 
 def _check_positions(structure: Structure) -> None:
@@ -70,6 +78,38 @@ def _check_cell(structure: Structure) -> None:
     atoms = len(structure.numbers) if len(vectors) == 3 else 1
     if room < atoms * _LEAST_SPACING ** len(vectors) or lengths.min() < _LEAST_SPACING:
         raise _impossible(structure, "the cell is too small for its atoms. Check `units`")
+
+
+def _check_crowding(structure: Structure, cutoff: float) -> None:
+    """From the fullest of some boxes about a cutoff wide, before any pair is stored."""
+    pbc, atoms = structure.pbc, len(structure.numbers)
+    if atoms <= MAX_NEIGHBOURS and not pbc.any():
+        return
+    vectors = structure.cell[pbc]
+    # The open directions get vectors a cutoff long, at right angles to the rest.
+    open_ones = np.linalg.svd(vectors)[2][len(vectors) :] if pbc.any() else np.eye(3)
+    cell = np.concatenate([vectors, cutoff * open_ones])
+    inverse = np.linalg.inv(cell)
+    heights = 1 / np.linalg.norm(inverse, axis=0)[: len(vectors)]
+    images = np.prod(2 * np.ceil(cutoff / heights) + 1)
+    if atoms * images <= MAX_NEIGHBOURS:
+        return
+    if images > _MOST_IMAGES:
+        raise _impossible(
+            structure, "the cell is too thin or too skewed. Reduce it, or check `units`"
+        )
+    places = structure.positions @ inverse
+    boxes = np.maximum(1, heights // cutoff)
+    places[:, : len(vectors)] = places[:, : len(vectors)] % 1 * boxes
+    keys = np.floor(places).astype(np.int64) @ np.array([1, 1_000_003, 1_000_036_000_099])
+    fullest = np.unique(keys, return_counts=True)[1].max()
+    neighbours = fullest * boxes.prod() / abs(np.linalg.det(cell)) * 4 / 3 * np.pi * cutoff**3
+    if neighbours > MAX_NEIGHBOURS:
+        raise _impossible(
+            structure,
+            f"an atom has about {neighbours:,.0f} neighbours within {cutoff:g} Å, past the limit "
+            f"of {MAX_NEIGHBOURS:,}. Check `units`, the cell and `cutoff`",
+        )
 
 
 def _impossible(structure: Structure, cause: str) -> PotflowError:

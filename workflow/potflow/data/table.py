@@ -1,6 +1,7 @@
 """Many structures as a few arrays: how they are stored, and passed between processes."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from potflow.data.shuffle import scramble
 from potflow.files import read_arrays, write_arrays
 from potflow.structure import Floats, Integers, Structure
 
@@ -21,6 +23,9 @@ class Table:
     config_types: NDArray[np.bytes_]
     fingerprints: NDArray[np.uint64]
     atoms: Integers
+    origins: NDArray[np.int32]  # the place of the file in its source
+    groups: NDArray[np.uint64]  # a hash of the key that a split groups by
+    charges: Floats
     cells: Floats
     pbc: NDArray[np.bool_]
     energies: Floats
@@ -36,9 +41,12 @@ class Table:
         forces = [s.forces for s in structures if s.forces is not None]
         return cls(
             ids=np.array([s.id.encode(errors="backslashreplace") for s in structures]),
-            config_types=np.array([s.config_type.encode() for s in structures]),
+            config_types=np.array([s.config_type.encode(errors="replace") for s in structures]),
             fingerprints=np.array([_fingerprint(s) for s in structures], dtype=np.uint64),
             atoms=np.array([len(s.numbers) for s in structures]),
+            origins=np.zeros(len(structures), dtype=np.int32),
+            groups=np.zeros(len(structures), dtype=np.uint64),
+            charges=np.array([s.charge for s in structures], dtype=np.float64),
             cells=np.array([s.cell for s in structures]),
             pbc=np.array([s.pbc for s in structures]),
             energies=np.array([s.energy for s in structures], dtype=np.float64),
@@ -78,22 +86,56 @@ class Table:
 
     def __iter__(self) -> Iterator[Structure]:
         atom = force = 0
-        has_energy, has_stress = ~np.isnan(self.energies), ~np.isnan(self.stresses[:, 0])
         for row, size in enumerate(self.atoms.tolist()):
-            has_forces = bool(self.has_forces[row])
-            yield Structure(
-                id=self.ids[row].decode(),
-                numbers=self.numbers[atom : atom + size],
-                positions=self.positions[atom : atom + size],
-                cell=self.cells[row],
-                pbc=self.pbc[row],
-                energy=float(self.energies[row]) if has_energy[row] else None,
-                forces=self.forces[force : force + size] if has_forces else None,
-                stress=self.stresses[row] if has_stress[row] else None,
-                config_type=self.config_types[row].decode(),
-            )
+            yield self._structure(row, atom, force)
             atom += size
-            force += size * has_forces
+            force += size * bool(self.has_forces[row])
+
+    def __getitem__(self, row: int) -> Structure:
+        before = self.atoms[:row]
+        return self._structure(row, int(before.sum()), int(before[self.has_forces[:row]].sum()))
+
+    def _structure(self, row: int, atom: int, force: int) -> Structure:
+        """`atom` and `force` are where its rows start."""
+        size, energy, charge = int(self.atoms[row]), self.energies[row], self.charges[row]
+        return Structure(
+            id=self.ids[row].decode(),
+            numbers=self.numbers[atom : atom + size],
+            positions=self.positions[atom : atom + size],
+            cell=self.cells[row],
+            pbc=self.pbc[row],
+            energy=None if math.isnan(energy) else float(energy),
+            forces=self.forces[force : force + size] if self.has_forces[row] else None,
+            stress=None if math.isnan(self.stresses[row, 0]) else self.stresses[row],
+            config_type=self.config_types[row].decode(),
+            charge=None if math.isnan(charge) else float(charge),
+        )
+
+    def largest_forces(self) -> Floats:
+        """The length of the largest force in each structure, or NaN."""
+        largest, sizes = np.full(len(self), np.nan), self.atoms[self.has_forces]
+        lengths = np.linalg.norm(self.forces, axis=1)
+        largest[self.has_forces] = np.maximum.reduceat(lengths, np.cumsum(sizes) - sizes)
+        return largest
+
+    def likenesses(self) -> NDArray[np.uint64]:
+        """A hash that copies share, though their atoms are reordered or moved as a whole.
+
+        It rounds to 0.001 Å, so nearly always also where another format has lost some digits.
+        """
+
+        def hashed(hashes: NDArray[np.uint64], values: Floats) -> NDArray[np.uint64]:
+            # An odd offset, as files hold round numbers, which would lie on the edges.
+            for column in np.floor(np.clip(values, -1e12, 1e12).T * 1000 + 0.4142):
+                hashes = scramble(hashes ^ column.astype(np.int64).view(np.uint64))
+            return hashes
+
+        starts = np.cumsum(self.atoms) - self.atoms
+        centres = np.add.reduceat(self.positions, starts) / self.atoms[:, None]
+        centred = self.positions - np.repeat(centres, self.atoms, axis=0)
+        of_atoms = hashed(scramble(self.numbers.astype(np.uint64)), centred)
+        cells = self.cells * self.pbc[:, :, None]
+        return hashed(np.add.reduceat(of_atoms, starts), cells.reshape(-1, 9))
 
 
 def hash64(data: bytes) -> int:

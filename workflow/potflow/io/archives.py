@@ -1,57 +1,153 @@
-"""Streams a file, or the members of a tar archive, through any compression. Nothing is unpacked."""
+"""Streams a file, or the members of a tar or zip archive. Nothing is unpacked by name."""
 
-import bz2
-import gzip
 import io
-import lzma
+import struct
 import tarfile
-import zlib
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
-from typing import IO, Any, Self
-
-import indexed_bzip2
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 from potflow.errors import PotflowError
-from potflow.io.sources import is_clutter, is_data, unreadable
-from potflow.io.streams import Streams, blocks_cover_file
-
-_BUFFER_BYTES = 1 << 20
-_MAX_NESTING = 4
-_DAMAGE = (
-    tarfile.TarError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    ValueError,
-    lzma.LZMAError,
-    zlib.error,
+from potflow.io import names
+from potflow.io.compression import (
+    BUFFER_BYTES,
+    DAMAGE,
+    checked,
+    damaged,
+    decompressed,
+    drain,
+    is_compressed,
 )
+from potflow.io.limits import MAX_NESTING
+from potflow.io.member import HEAD_BYTES, Member, Scratch, open_member
+
+ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_DAMAGE = (*DAMAGE, NotImplementedError, OverflowError, struct.error)
 
 
-class _Checked(io.RawIOBase):
-    """Turns whatever a decompressor raises on bad data into one clear error."""
+def is_archive(head: bytes) -> bool:
+    return head.startswith(ZIP) or head[257:262] == b"ustar"
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
 
-    def readable(self) -> bool:
-        return True
+def read_members(
+    path: Path, name: str, scratch: Scratch, threads: int, passed_over: Callable[[str], None]
+) -> Iterator[Member]:
+    """The file itself or, of an archive, each member but notes and backups.
 
-    def readinto(self, buffer: Any) -> int:
+    A member is named `<name>/<its path in the archive>`.
+    """
+    with open_member(path, name, scratch, threads) as member:
+        yield from _Level(passed_over).opened(member)
+
+
+def check_intact(path: Path, name: str) -> None:
+    """Read `path` to its last checksum, and refuse it if it is cut short or damaged."""
+    with Scratch() as scratch:
+        for member in read_members(path, name, scratch, 1, passed_over=lambda name: None):
+            if member.compressed or not member.path:
+                drain(member.stream)
+
+
+@contextmanager
+def open_zip(path: Path, name: str) -> Iterator[zipfile.ZipFile]:
+    with ExitStack() as stack:
         try:
-            data = self._stream.read(len(buffer))
-        except _DAMAGE as error:
-            raise _damaged(self._name, error) from None
-        buffer[: len(data)] = data
-        return len(data)
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            # The directory has no CRC, and zipfile would not miss an entry that it had lost.
+            with path.open("rb") as stream:
+                stream.seek(max(0, path.stat().st_size - (1 << 17)))
+                _, _, ending = stream.read().rpartition(ZIP[1])
+            if int.from_bytes(ending[6:8], "little") not in (len(archive.infolist()), 0xFFFF):
+                raise ValueError("an entry is lost")
+            for entry in archive.infolist():
+                if entry.flag_bits & 1:
+                    raise PotflowError(f"{name}: is encrypted. Unpack it with its password.")
+                archive.open(entry).close()  # compares the directory's name with the entry's own
+        except _ZIP_DAMAGE as error:
+            raise damaged(name, error) from None
+        yield archive
 
 
-def _damaged(name: str, cause: object) -> PotflowError:
-    # indexed_bzip2 reports an early end with no message but the name of its C++ class.
-    detail = " ".join(str(cause).split())[:120].replace("std::exception", "it ends early")
-    return PotflowError(f"{name}: cut short or damaged ({detail}). Copy or download it again.")
+@dataclass(frozen=True)
+class _Level:
+    """One depth of archives within archives."""
+
+    passed_over: Callable[[str], None]
+    depth: int = 0
+
+    def opened(self, member: Member) -> Iterator[Member]:
+        if not is_archive(member.head):
+            yield member
+        elif self.depth >= MAX_NESTING:
+            raise PotflowError(
+                f"{member.name}: archives nested too deeply, past the limit of {MAX_NESTING}. "
+                "Unpack the outer ones."
+            )
+        elif member.head.startswith(ZIP):
+            yield from self._of_zip(member)
+        else:
+            yield from self._of_tar(member)
+
+    def _of_zip(self, outer: Member) -> Iterator[Member]:
+        with outer.on_disk() as path, open_zip(path, outer.name) as archive:
+            entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+            if entries and all(
+                e.filename.endswith(".npy") and "/" not in e.filename for e in entries
+            ):
+                yield replace(outer, path=path, compressed=False)  # an npz file
+                return
+            for entry in entries:
+                is_link = entry.external_attr >> 28 == 0o12
+                if not entry.is_dir() and self._wanted(outer, entry.filename, not is_link):
+                    with archive.open(entry) as content:
+                        yield from self._inner(outer, entry.filename, content, entry.file_size)
+
+    def _of_tar(self, outer: Member) -> Iterator[Member]:
+        try:
+            # Reading on past the end marker finds archives joined by `cat`, and reaches the
+            # decompressor's last checksum.
+            with tarfile.open(
+                fileobj=outer.stream, mode="r|", tarinfo=_StrictHeader, ignore_zeros=True
+            ) as archive:
+                while (entry := archive.next()) is not None:
+                    archive.members.clear()  # type: ignore[attr-defined]  # or it keeps them all
+                    if not entry.isdir() and self._wanted(outer, entry.name, entry.isfile()):
+                        content = archive.extractfile(entry)
+                        yield from self._inner(outer, entry.name, content, entry.size)
+        except tarfile.TarError as error:
+            raise damaged(outer.name, error) from None
+
+    def _wanted(self, outer: Member, inside: str, is_file: bool) -> bool:
+        if is_file and not (names.is_note(inside) or names.is_backup(inside)):
+            return True
+        if not names.is_clutter(inside):
+            self.passed_over(f"{outer.name}/{_tidy(inside)}")
+        return False
+
+    def _inner(self, outer: Member, inside: str, content: Any, size: int) -> Iterator[Member]:
+        inside = _tidy(inside)
+        name, place = f"{outer.name}/{inside}", f"{outer.place}/{names.uncompressed(inside)}"
+        if size <= BUFFER_BYTES:
+            # The short way, for archives of a hundred thousand small files.
+            try:
+                data = content.read()
+            except _ZIP_DAMAGE as error:
+                raise damaged(outer.name, error) from None
+            content = io.BytesIO(data)
+            if not (is_compressed(data) or is_archive(data)):
+                yield Member(name, place, data[:HEAD_BYTES], content, outer.scratch)
+                return
+        with decompressed(checked(content, outer.name), name) as stream:
+            head = stream.peek(HEAD_BYTES)[:HEAD_BYTES]
+            member = Member(name, place, head, stream, outer.scratch)
+            yield from replace(self, depth=self.depth + 1).opened(member)
+
+
+def _tidy(inside: str) -> str:
+    return "/".join(part for part in inside.split("/") if part not in ("", "."))
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -73,87 +169,9 @@ class _StrictHeader(tarfile.TarInfo):
         archive.end_marker_seen = False
         return header
 
-
-@contextmanager
-def _decompressed(
-    stream: io.BufferedReader, name: str, path: Path | None, threads: int
-) -> Iterator[io.BufferedReader]:
-    magic = stream.peek(6)[:6]
-    inner: Any
-    if magic.startswith(b"BZh") and path and threads > 1:
-        with indexed_bzip2.open(str(path), parallelization=threads) as inner:
-            yield io.BufferedReader(_Checked(inner, name), _BUFFER_BYTES)
-            if not blocks_cover_file(path, inner.block_offsets()):
-                check_intact(path, name)
-        return
-    if magic.startswith(b"BZh"):
-        inner = Streams(stream, bz2.BZ2Decompressor)
-    elif magic.startswith(b"\x1f\x8b"):
-        inner = gzip.GzipFile(fileobj=stream)
-    elif magic.startswith(b"\xfd7zXZ\x00"):
-        inner = Streams(stream, lzma.LZMADecompressor)
-    else:
-        yield stream
-        return
-    with inner:
-        yield io.BufferedReader(_Checked(io.BufferedReader(inner), name), _BUFFER_BYTES)
-
-
-def check_intact(path: Path, name: str) -> None:
-    """Read `path` to its last checksum, and refuse it if it is cut short or damaged."""
-    for _, stream in read_members(path, name, 1, passed_over=lambda name: None):
-        while stream.read(_BUFFER_BYTES):
-            pass
-
-
-def read_members(
-    path: Path, name: str, threads: int, passed_over: Callable[[str], None]
-) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each data file in `path`, as its name and a stream that lasts until the next is asked for.
-
-    A member is named `<name>/<its path in the archive>`.
-    """
-    try:
-        stream = path.open("rb")
-    except OSError as error:
-        raise unreadable(path, error) from None
-    with stream:
-        yield from _members(stream, name, path, threads, passed_over, depth=0)
-
-
-def _members(
-    packed: io.BufferedReader,
-    name: str,
-    path: Path | None,
-    threads: int,
-    passed_over: Callable[[str], None],
-    depth: int,
-) -> Iterator[tuple[str, IO[bytes]]]:
-    if depth > _MAX_NESTING:
-        raise PotflowError(f"{name}: archives nested too deeply. Unpack the outer ones.")
-    with _decompressed(packed, name, path, threads) as stream, ExitStack() as stack:
-        if stream.peek(512)[257:262] != b"ustar":
-            yield name, stream
-            return
-        try:
-            # Reading on past the end marker finds archives joined by `cat`, and reaches the
-            # decompressor's last checksum.
-            archive = stack.enter_context(
-                tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader, ignore_zeros=True)
-            )
-            while (member := archive.next()) is not None:
-                archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
-                inside = PurePosixPath(member.name.lstrip("/"))
-                full_name = f"{name}/{inside}"
-                if not (member.isfile() and is_data(inside)):
-                    if not member.isdir() and not is_clutter(inside):
-                        passed_over(full_name)
-                    continue
-                content: Any = archive.extractfile(member)
-                if member.size <= _BUFFER_BYTES and inside.suffix.lower() == ".xyz":
-                    yield full_name, io.BytesIO(content.read())
-                else:
-                    content = io.BufferedReader(_Checked(content, name), _BUFFER_BYTES)
-                    yield from _members(content, full_name, None, 1, passed_over, depth + 1)
-        except tarfile.TarError as error:
-            raise _damaged(name, error) from None
+    def _proc_member(self, archive: Any) -> Any:
+        # tarfile reads a long name or an extended header whole, however long it claims to be.
+        extended = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, *b"x g X".split())
+        if self.size < 0 or (self.type in extended and self.size > 16 * BUFFER_BYTES):
+            raise tarfile.ReadError(f"a header of {self.size} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]

@@ -1,19 +1,22 @@
 """Lists of structures to leave out: QM9's published table, or one entry a line."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from potflow.errors import PotflowError, warn
-from potflow.io.reading import AnyFrame
-from potflow.io.sources import unreadable
+from potflow.io.compression import unreadable
+from potflow.io.formats.registry import AnyFrame
+from potflow.io.raw import id_of
+from potflow.io.values import as_text
 
 _RULE = re.compile(r"={10,}")
-_INDEX = re.compile(r"([0-9]+)(\s+\S.*)?")
-_NAME = re.compile(
-    r"(?:\./)?(.+?(?:@[0-9]+|\.(?:xyz|extxyz|npz)(?:\.\w+)?))(?:\s+#.*)?", re.IGNORECASE
-)
+_INDEX = re.compile(r"([0-9]{1,18})(\s+\S.*)?")
+_COMMENT = re.compile(r"\s+#.*")
+# Any text can name a file, but these are more likely a list of numbers, or a sentence.
+_NO_NAME = re.compile(r"[-+\d\s.,;:eE]+|[^./@]*[\s,;][^./@]*|.*@\d+\s*[,;\t].*|.*\0.*")
 
 
 @dataclass
@@ -27,7 +30,8 @@ class Exclusions:
         if not self.entries:
             return False
         short = frame.file.rpartition("/")[2]
-        names = (frame.qm9_index, frame.id, frame.file, short, f"{short}@{frame.number}")
+        index = getattr(frame, "qm9_index", None)
+        names = (index, id_of(frame), frame.file, short, f"{short}@{frame.number}")
         matched = [name for name in names if name is not None and name in self.entries]
         self.used.update(matched)
         return bool(matched)
@@ -53,11 +57,12 @@ def read_exclusions(paths: Iterable[Path]) -> Exclusions:
 
 def _entries(path: Path) -> list[int | str]:
     try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+        content = path.read_bytes()
     except OSError as error:
         raise unreadable(path, error) from None
-    except UnicodeDecodeError:
-        raise PotflowError(f"{path}: not UTF-8 text. Save the list as UTF-8.") from None
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    lines = [as_text(line).strip() for line in content.removeprefix(BOM_UTF8).splitlines()]
     rules = [number for number, line in enumerate(lines) if _RULE.fullmatch(line)]
     # QM9's table has a paragraph above its first rule.
     start = rules[0] if rules else 0
@@ -68,8 +73,8 @@ def _entries(path: Path) -> list[int | str]:
         index = _INDEX.fullmatch(line.partition("#")[0].rstrip())
         if index and (rules or not index[2]):
             entries.append(int(index[1]))
-        elif name := _NAME.fullmatch(line):
-            entries.append(name[1])
+        elif not (rules or _NO_NAME.fullmatch(name := _COMMENT.sub("", line).strip('"'))):
+            entries.append(name.removeprefix("./"))
         else:
             raise PotflowError(
                 f"{path}, line {number}: {line[:60]!r} is not a structure's id, a file's name "

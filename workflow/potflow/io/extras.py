@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from potflow.io.formats import extxyz
+from potflow.io.formats.registry import AnyFrame
 from potflow.io.frames import Frame
-from potflow.io.labels import Labels
-from potflow.io.reading import AnyFrame
+from potflow.io.lookalikes import likeness
+from potflow.io.raw import RawFrame
+from potflow.io.values import as_text
 
 _GEOMETRY_KEYS = ("properties", "lattice", "pbc")
 _QM9_KEYS = "qm9_index A B C mu alpha homo lumo gap r2 zpve U0 U H G Cv"
@@ -27,43 +31,37 @@ class Column(NamedTuple):
 
 @dataclass
 class Extras:
-    """The values in `keys` are quoted as they will be written.
-
-    `origins` names the key or column that each of energy, forces and stress is read from.
-    """
+    """The values in `keys` are quoted as they will be written."""
 
     keys: dict[str, str] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
-    origins: dict[str, str] = field(default_factory=dict)
 
 
-def extras_of(frame: AnyFrame, labels: Labels) -> Extras:
-    """Of a frame that has been parsed without a fault."""
+def extras_of(frame: AnyFrame, raw: RawFrame) -> Extras:
+    """Of a frame that has been parsed to `raw` without a fault."""
     if not isinstance(frame, Frame):
-        return Extras()
-    rows = [[_text(word) for word in line.split()] for line in frame.atoms]
+        return _scalars(raw)
     if frame.qm9_index is not None:
-        values = [quoted(_usual(word)) for word in _text(frame.comment).split()[1:]]
-        charges = _column("R", [row[4:] for row in rows])
+        values = [quoted(_usual(word)) for word in as_text(frame.comment).split()[1:]]
+        charges = _column("R", [as_text(line).split()[4:] for line in frame.atoms])
         return Extras(dict(zip(_QM9_KEYS.split(), values, strict=True)), {"mulliken": charges})
-    pairs = extxyz.comment_pairs(frame)
-    extras = Extras(_keys(frame.comment) if pairs else _remark(frame.comment))
-    if declared := extxyz.find_key(frame, pairs, "Properties"):
-        fields, start = _text(pairs[declared]).split(":"), 0
-        every = {}
-        for name, kind, width in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-            every[name] = kind, slice(start, start := start + int(width))
-        geometry = [extxyz.find_key(frame, every, name) for name in ("species", "pos")]
-        for name, (kind, own) in every.items():
-            if name not in geometry and own.stop > own.start:
-                extras.columns[name] = _column(kind.upper(), [row[own] for row in rows])
-    for label in ("energy", "forces", "stress"):
-        found = extras.columns if label == "forces" else pairs
-        if origin := extxyz.label_key(frame, found, labels, label):
-            extras.origins[label] = origin
-    if "virial" in labels.keys:
-        extras.origins.pop("stress", None)
+    extras = Extras(_keys(frame.comment) if raw.info else _remark(frame.comment))
+    geometry = [name for name in extxyz.geometry_columns(raw.arrays) if name.lower() != "z"]
+    for name, (kind, width) in extxyz.declared_columns(raw.info).items():
+        if name not in geometry and width:
+            words = list(map(as_text, raw.arrays[name].words))
+            rows = [words[start : start + width] for start in range(0, len(words), width)]
+            extras.columns[name] = _column(kind.upper(), rows)
     return extras
+
+
+def _scalars(raw: RawFrame) -> Extras:
+    """Of a format that is not text: its words and single numbers, but no unconverted energy."""
+    plain = {k: v for k, v in raw.info.items() if isinstance(v, str | int | float | np.number)}
+    texts = {k: " ".join(str(v).split()) for k, v in plain.items() if not likeness("energy", k)}
+    return Extras(
+        {key: quoted(text) for key, text in texts.items() if text and _PLAIN.fullmatch(key)}
+    )
 
 
 def quoted(text: str) -> str:
@@ -75,12 +73,12 @@ def quoted(text: str) -> str:
 def _keys(comment: bytes) -> dict[str, str]:
     keys: dict[str, str] = {}
     for match in extxyz.PAIR.finditer(comment):
-        key = _text(match["key"].strip(b'"'))
+        key = as_text(match["key"].strip(b'"'))
         if key and key.lower() not in _GEOMETRY_KEYS:
             if match["value"] is None:
                 keys.setdefault(key, "T")
             else:
-                keys[key] = _value(_text(match["value"]))
+                keys[key] = _value(as_text(match["value"]))
     return keys
 
 
@@ -93,7 +91,7 @@ def _value(text: str) -> str:
 
 def _remark(comment: bytes) -> dict[str, str]:
     """The second line of a plain XYZ file is free text."""
-    text = " ".join(_text(comment).split())
+    text = " ".join(as_text(comment).split())
     return {"comment": quoted(text)} if text else {}
 
 
@@ -123,7 +121,3 @@ def _is_float(word: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")

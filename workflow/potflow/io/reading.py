@@ -1,53 +1,114 @@
-"""Tells the formats apart. Reading is split in two, so that other processes can do the parsing."""
+"""The frames of some files. Reading is split in two, so that other processes can do the parsing."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
 
-from potflow.io.archives import read_members
-from potflow.io.formats import extxyz, npz, qm9
-from potflow.io.formats.npz import ArrayFrame
-from potflow.io.frames import Frame, split_frames
+from potflow.io import names
+from potflow.io.archives import check_intact, read_members
+from potflow.io.formats import extxyz, qm9, registry
+from potflow.io.formats.registry import AnyFrame, BundleFormat
+from potflow.io.frames import Frame
 from potflow.io.labels import Labels
-from potflow.io.lookalikes import looks_like
+from potflow.io.member import Kept, Member, Scratch
+from potflow.io.raw import Fault, FrameError, RawFrame
 from potflow.io.sources import SourceFile
-from potflow.structure import Structure
+from potflow.io.twins import Twins
 
-_ZIP = b"PK\x03\x04"
-
-AnyFrame = Frame | ArrayFrame
+_Bundles = dict[tuple[BundleFormat, str], list[tuple[int, Kept]]]
 
 
 def read_frames(
-    file: SourceFile, labels: Labels, threads: int, passed_over: Callable[[str], None]
+    files: Sequence[SourceFile], threads: int, passed_over: Callable[[str], None]
+) -> Iterator[tuple[int, AnyFrame]]:
+    """Each frame, after the place of its file in `files`. Those of bundles come last."""
+    bundles: _Bundles = defaultdict(list)
+    twins = Twins()
+    with Scratch() as scratch:
+        for origin, file in enumerate(files):
+            for member in read_members(file.path, file.name, scratch, threads, passed_over):
+                if bundle := registry.bundle_of(member):
+                    bundles[bundle].append((origin, member.kept()))
+                    continue
+                frames = _faults_in_line(_frames_of(member, file, passed_over), member.name)
+                for frame in twins.without_copies(frames, member.place, file.insisted):
+                    yield origin, frame
+        for kind in registry.BUNDLE_FORMATS:
+            for (own, place), members in bundles.items():
+                if own is kind:
+                    yield from _bundle_frames(kind, place, members, files, twins)
+    twins.say()
+
+
+def _frames_of(
+    member: Member, file: SourceFile, passed_over: Callable[[str], None]
 ) -> Iterator[AnyFrame]:
-    stream: Any
-    for name, stream in read_members(file.path, file.name, threads, passed_over):
-        if hasattr(stream, "peek") and stream.peek(len(_ZIP)).startswith(_ZIP):
-            yield from npz.read(stream, name, labels)
-        else:
-            yield from split_frames(stream, name)
+    kind = registry.format_of(member)
+    if kind is None and (member.name == file.name or names.promises_data(_last(member.place))):
+        kind = registry.last_resort(member)
+    if kind:
+        yield from kind.read(member)
+    elif member.head.strip() and not names.is_clutter(_last(member.place)):
+        passed_over(member.name)
 
 
-def parse(frame: AnyFrame, labels: Labels) -> Structure:
-    if isinstance(frame, ArrayFrame):
-        return npz.check_finite(frame.structure)
-    return (extxyz if frame.qm9_index is None else qm9).parse(frame, labels)
+def _last(place: str) -> str:
+    return place.rpartition("/")[2]
 
 
-def overlooked(frame: AnyFrame, labels: Labels, label: str) -> str | None:
-    """For a frame that did not give `label`: what to say, if it seems to have it all the same."""
-    if isinstance(frame, ArrayFrame):
-        # It has no cell, and reading has already refused an energy under another name.
-        names = [name for name in frame.arrays if label == "forces" and looks_like(label, name)]
-    elif label == "energy":
-        return extxyz.overlooked_energy(frame, labels)
-    else:
-        names = extxyz.lookalikes(frame, label)
-    if not names:
-        return None
-    listed = ", ".join(f"`{name}`" for name in names)
-    setting = "virial" if "virial" in names[0].lower() else label
-    return (
-        f"{frame.file}: a frame gives no {label}, but has {listed}. "
-        f"To use it, add `keys: {{{setting}: {names[0]}}}` under the dataset."
-    )
+def _bundle_frames(
+    kind: BundleFormat,
+    place: str,
+    members: list[tuple[int, Kept]],
+    files: Sequence[SourceFile],
+    twins: Twins,
+) -> Iterator[tuple[int, AnyFrame]]:
+    members.sort(key=lambda member: member[1].place)
+    kept = [member for _, member in members]
+    origins = {member.name: origin for origin, member in members}
+    insisted = any(files[origin].insisted for origin in origins.values())
+    frames = _faults_in_line(_lazily(kind, kept), kept[0].name)
+    for name, own in groupby(frames, lambda frame: frame.file):
+        for frame in twins.without_copies(own, f"{place}/{_last(name)}", insisted):
+            yield origins.get(name, members[0][0]), frame
+
+
+def _lazily(kind: BundleFormat, members: Sequence[Kept]) -> Iterator[AnyFrame]:
+    yield from kind.read(members)
+
+
+def _faults_in_line(frames: Iterable[AnyFrame], file: str) -> Iterator[AnyFrame]:
+    """A fault that ends a file becomes its last frame, which can be excluded or skipped."""
+    number = 0
+    try:
+        for frame in frames:
+            file, number = frame.file, frame.number + 1
+            yield frame
+    except FrameError as error:
+        yield Fault(file, number, str(error))
+
+
+def parse(frame: AnyFrame, labels: Labels) -> RawFrame:
+    if isinstance(frame, Fault):
+        raise FrameError(frame.message)
+    if not isinstance(frame, Frame):
+        return frame
+    try:
+        if frame.qm9_index is None:
+            return extxyz.parse(frame)
+        return qm9.parse(frame, labels.keys.get("energy"))
+    except ValueError as error:
+        raise frame.refusal(f"{error}.") from None
+
+
+@contextmanager
+def blaming_damage(files: Sequence[SourceFile]) -> Iterator[None]:
+    """A damaged archive gives garbled frames long before it gets to its checksum."""
+    try:
+        yield
+    except FrameError as error:
+        for file in files:
+            if str(error).startswith(file.name):
+                check_intact(file.path, file.name)
+        raise

@@ -1,47 +1,55 @@
 """Moves a source's labels out of the way of predicted ones. Nothing in the source is lost."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from potflow.io.choosing import LABELS, Choices
 from potflow.io.extras import Column, Extras
-from potflow.io.labels import Labels
+from potflow.io.formats.stated import states_a_unit
+from potflow.io.interpreting import Reading
 from potflow.io.writing import real_column, real_value
-from potflow.structure import Structure
 
-_LABELS = ("energy", "forces", "stress")
 # These follow from a prediction too, so they would pass for part of it. Each with its quantity.
 _RELATED = {"free_energy": "energy", "energies": "energy", "virial": "virial", "stresses": "stress"}
-_TAKEN = {*_LABELS, "force", *_RELATED}
+_TAKEN = {*LABELS, "force", *_RELATED}
 # ASE prefers a column with one of these names to `species` and `pos`.
 _GEOMETRY_COLUMNS = {"z", "numbers", "symbols", "positions", "species", "pos"}
 
 
-def has_references(extras: Extras, labels: Labels) -> bool:
+def has_references(extras: Extras, choices: Choices) -> bool:
     """Whether it has a label both as REF_* and by its usual name, as an earlier prediction has."""
     return any(
-        f"REF_{label}" in _holder(extras, label) and not _chosen(label, labels)
-        for label in extras.origins
+        choice.why in ("plain", "free") and f"REF_{choice.label}" in _holder(extras, choice.label)
+        for choice in choices.labels
     )
 
 
-def keep_as_references(structure: Structure, extras: Extras, labels: Labels) -> None:
-    """Put the labels of `structure` in `extras` as REF_*, and free the names of a prediction."""
-    predicted_before = has_references(extras, labels)
-    for label in _LABELS:
+def keep_as_references(reading: Reading, extras: Extras, size_of: Callable[[str], float]) -> None:
+    """Put its labels in `extras` as REF_*, and free the names of a prediction.
+
+    `size_of` takes a quantity, in the frame's units, to eV and Å.
+    """
+    structure, choices = reading
+    predicted_before = has_references(extras, choices)
+    for choice in choices.labels:
+        label, origin = choice.label, choice.key
         values = getattr(structure, label)
-        if values is None or (predicted_before and not _chosen(label, labels)):
+        if values is None or (predicted_before and choice.why != "named"):
             continue
-        holder, origin, name = _holder(extras, label), extras.origins.get(label), f"REF_{label}"
-        if origin and (origin == name or origin.lower() in (*_LABELS, "force")):
+        holder, name = _holder(extras, label), f"REF_{label}"
+        if origin and (origin == name or origin.lower() in (*LABELS, "force")):
             holder.pop(origin, None)
         if name in holder:
             _set_aside(holder, name)
         holder[name] = real_column(values) if label == "forces" else real_value(values)
     for holder in (extras.keys, extras.columns):
         for name in [name for name in holder if name.lower() in _TAKEN]:
-            _free(holder, name, labels)
+            _free(holder, name, size_of)
+        for name in [name for name in holder if states_a_unit(name)]:
+            _set_aside(holder, name)  # or it would be taken for the unit of the output
     for name in [name for name in extras.columns if name.lower() in _GEOMETRY_COLUMNS]:
         column = extras.columns[name]
         if not (column.kind == "I" and column.rows == list(map(str, structure.numbers))):
@@ -52,14 +60,10 @@ def _holder(extras: Extras, label: str) -> dict[str, Any]:
     return extras.columns if label == "forces" else extras.keys
 
 
-def _chosen(label: str, labels: Labels) -> bool:
-    return label in labels.keys or (label == "stress" and "virial" in labels.keys)
-
-
-def _free(holder: dict[str, Any], name: str, labels: Labels) -> None:
+def _free(holder: dict[str, Any], name: str, size_of: Callable[[str], float]) -> None:
     reference = f"REF_{name.lower()}"
     if name.lower() in _RELATED and reference not in holder:
-        converted = _scaled(holder[name], labels.sizes[_RELATED[name.lower()]])
+        converted = _scaled(holder[name], size_of(_RELATED[name.lower()]))
         if converted is not None:
             del holder[name]
             holder[reference] = converted

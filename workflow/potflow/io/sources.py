@@ -6,51 +6,45 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from potflow.config import Source
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.files import digest
+from potflow.io import names
+from potflow.io.compression import unreadable
+from potflow.io.names import DOWNLOADS
+from potflow.io.sniffing import companions, is_data
 
-DOWNLOADS = "downloads"
-
-_DATA_NAME = re.compile(r"\.((xyz|extxyz|npz|tar)(\.(bz2|gz|xz))?|tgz|tbz2?|txz)$", re.IGNORECASE)
 # What the workflow writes in the working directory, which `source: .` must not take for data.
 _OWN_FOLDERS = ("results/datasets", "results/runs", "results/receipts")
 _OWN_FILE = re.compile(rf"results/summary\.csv|logs/.*\.log|{DOWNLOADS}/[0-9a-f]{{16}}(\.json)?")
-_NOTE_NAME = re.compile(r"(readme|licen[cs]e|copying|citation)", re.IGNORECASE)
-_NOT_DATA_NAME = re.compile(r"\.(txt|md|rst|pdf|png|html|ya?ml|py|sh|ipynb)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """`name` starts the ids of the file's structures. `sha256` is what the config expects."""
+    """`name` starts the ids of the file's structures. `source` is the entry that it came from.
+
+    It is `insisted` on if it was named by itself, and is then read even beside a twin.
+    """
 
     path: Path
     name: str
-    sha256: str | None = None
-    downloaded: bool = False
+    source: Source | None = None
+    insisted: bool = False
 
 
-def is_data(name: PurePath) -> bool:
-    return bool(_DATA_NAME.search(name.name)) and not _is_hidden(name)
+def is_list(path: Path) -> bool:
+    return not names.is_note(path.name)
 
 
-def is_list(name: PurePath) -> bool:
-    return not _is_hidden(name) and not _NOTE_NAME.match(name.name)
-
-
-def is_clutter(name: PurePath) -> bool:
-    """Whether nobody would expect this member of a folder or archive to be read as data."""
-    return not is_list(name) or bool(_NOT_DATA_NAME.search(name.name))
-
-
-def _is_hidden(name: PurePath) -> bool:
-    return any(part.startswith(".") and part != ".." for part in name.parts)
-
-
-def unreadable(path: Path, error: OSError) -> PotflowError:
-    return PotflowError(f"{path}: {error.strerror}. Check the path and its permissions.")
+def warn_passed_over(files: Sequence[str]) -> None:
+    if files:
+        others = f" and {len(files) - 1} more" if len(files) > 1 else ""
+        warn(
+            f"{files[0]}{others}: not read. In a folder or archive, potflow takes the files of "
+            "the formats that it knows, and neither backups nor an archive's links."
+        )
 
 
 def download_name(source: Source) -> str:
@@ -60,62 +54,100 @@ def download_name(source: Source) -> str:
 
 def find_files(
     sources: Sequence[Source],
-    wanted: Callable[[PurePath], bool] = is_data,
+    wanted: Callable[[Path], bool] = is_data,
     passed_over: Callable[[str], None] = lambda name: None,
 ) -> list[SourceFile]:
     """The files of `sources`, each once, sorted by name. `wanted` picks among a folder's files."""
     found: dict[Path, tuple[Path, Source]] = {}
+    named = set()
     for source in sources:
-        if source.path is None:
-            paths = [Path(DOWNLOADS, download_name(source))]
-        else:
-            paths = _expand(source.path, wanted, passed_over)
-        if source.sha256 and len(paths) > 1:
-            raise PotflowError(
-                f"{source.path}: one sha256 for {len(paths)} files. List each file with its own."
-            )
-        for path in paths:
+        for path, own in _files_of(source, wanted, passed_over):
             if path.is_symlink() and not path.exists():
                 raise PotflowError(f"{path}: a link to nothing. Mend or remove it.")
-            first_path, first = found.setdefault(path.resolve(), (path, source))
-            if source.sha256 and first.sha256 not in (None, source.sha256):
-                raise PotflowError(f"{path}: listed twice, with two sha256. Keep the right one.")
-            if source.sha256:
-                found[path.resolve()] = (first_path, source)
-    names = _names([path for path, _ in found.values()])
-    files = [SourceFile(p, names[p], s.sha256, bool(s.urls)) for p, s in found.values()]
+            first_path, first = found.setdefault(path.resolve(), (path, own))
+            found[path.resolve()] = first_path, _agreed(path, first, own)
+            if source.path and path == _literal(source.path):
+                named.add(first_path)
+    ids = _names([path for path, _ in found.values()])
+    files = [SourceFile(p, ids[p], source, p in named) for p, source in found.values()]
     return sorted(files, key=lambda file: file.name)
 
 
-def _expand(
-    pattern: str, wanted: Callable[[PurePath], bool], passed_over: Callable[[str], None]
-) -> list[Path]:
-    literal = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path's raises for an unknown user)
-    # A name that exists is taken as it is, even with brackets in it.
-    matches = [literal]
-    if not literal.exists():
-        matches = sorted(map(Path, glob.glob(str(literal), recursive=True)))  # noqa: PTH207
+def _files_of(
+    source: Source, wanted: Callable[[Path], bool], passed_over: Callable[[str], None]
+) -> Iterator[tuple[Path, Source]]:
+    if source.path is None:
+        yield Path(DOWNLOADS, download_name(source)), source
+        return
+    matched, in_folders = _expand(source.path, wanted, passed_over)
+    if source.sha256 and (count := len(matched) + len(in_folders)) > 1:
+        raise PotflowError(
+            f"{source.path}: one sha256 for {count} files. List each file with its own."
+        )
+    yield from ((path, source) for path in matched + in_folders)
+    unchecked = source.model_copy(update={"sha256": None})
+    for path in matched if wanted is is_data else ():
+        yield from ((other, unchecked) for other in companions(path))
+
+
+def _agreed(path: Path, first: Source, second: Source) -> Source:
+    """Of a file that two entries hold. One may say more of it than the other, but not otherwise."""
+    if first is second:
+        return first
+    said = [s.model_dump(exclude={"path", "urls"}, exclude_defaults=True) for s in (first, second)]
+    for key in said[0].keys() & said[1].keys():
+        if said[0][key] != said[1][key]:
+            raise PotflowError(f"{path}: listed twice, with two {key}. Keep the right one.")
+    return first.model_copy(update={key: getattr(second, key) for key in said[1]})
+
+
+def _literal(pattern: str) -> Path:
+    return Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def _matches(pattern: str) -> list[Path]:
+    literal = _literal(pattern)
+    # A name that exists is taken as it is, even with brackets in it. So are the folders of a glob.
+    if literal.exists():
+        return [literal]
+    root = (
+        next(folder for folder in literal.parents if folder.exists()) if literal.name else literal
+    )
+    rest = str(literal.relative_to(root))
+    matches = sorted(root / m for m in glob.glob(rest, root_dir=root, recursive=True))  # noqa: PTH207
     if not matches:
         raise PotflowError(
             f"{pattern}: no such file, and nothing matches it. "
             f"Paths are relative to the working directory, {Path.cwd()}."
         )
-    files = []
-    for match in matches:
-        if not match.is_dir():
-            files.append(match)
-            continue
-        for path in _walk(match, {Path(own).resolve() for own in _OWN_FOLDERS} - {match.resolve()}):
-            if wanted(PurePath(path.name)):
-                files.append(path)
-            elif not (is_clutter(PurePath(path.name)) or _is_own(path)):
+    return matches
+
+
+def _expand(
+    pattern: str, wanted: Callable[[Path], bool], passed_over: Callable[[str], None]
+) -> tuple[list[Path], list[Path]]:
+    """The files that the pattern matches, and those in the folders that it matches."""
+    matches = _matches(pattern)
+    matched = [path for path in matches if not path.is_dir()]
+    in_folders = []
+    for folder in (path for path in matches if path.is_dir()):
+        skipped = {Path(own).resolve() for own in _OWN_FOLDERS} - {folder.resolve()}
+        for path in _walk(folder, skipped):
+            if _is_own(path):
+                continue
+            if wanted(path):
+                in_folders.append(path)
+            elif not names.is_clutter(path.name) and (not path.is_file() or path.stat().st_size):
                 passed_over(str(path))
-    if not files:
+    # As in `run/*`, which also matches the README, and what the run started from.
+    others = [path for path in matched if names.is_clutter(path.name) and not wanted(path)]
+    if in_folders or len(others) < len(matched):
+        matched = sorted(set(matched) - set(others))
+    if not (matched or in_folders):
         raise PotflowError(
-            f"{pattern}: the folder holds no file that potflow reads. "
-            "Name the files themselves if their suffixes are unusual."
+            f"{pattern}: the folder is empty, or holds no file that potflow reads. Check the path."
         )
-    return files
+    return matched, in_folders
 
 
 def _is_own(path: Path) -> bool:
@@ -143,17 +175,17 @@ def _names(paths: Sequence[Path]) -> dict[Path, str]:
     a name get more of their folders.
     """
     here = Path.cwd()
-    names: dict[Path, str] = {}
+    ids: dict[Path, str] = {}
     outside: dict[Path, tuple[str, ...]] = {}
     for path in paths:
         absolute = Path(os.path.normpath(here / path))
         if not absolute.is_relative_to(here) and path.resolve().is_relative_to(here):
             absolute = path.resolve()
         if absolute.is_relative_to(here):
-            names[path] = absolute.relative_to(here).as_posix()
+            ids[path] = absolute.relative_to(here).as_posix()
         else:
             outside[path] = absolute.parts
-    taken = set(names.values())
+    taken = set(ids.values())
     depth = 2
     while outside:
         claims = defaultdict(list)
@@ -163,7 +195,7 @@ def _names(paths: Sequence[Path]) -> dict[Path, str]:
             whole = Path(name).is_absolute()
             if whole or (len(claimants) == 1 and name not in taken):
                 for path in claimants:
-                    names[path] = name
+                    ids[path] = name
                     del outside[path]
         depth += 1
-    return names
+    return ids

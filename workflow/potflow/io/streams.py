@@ -1,6 +1,6 @@
-"""Checks that a bzip2 or xz file is read to its end.
+"""Checks that a bzip2, xz or zstd file is read to its end.
 
-Both may be several streams in a row, as pbzip2 and `cat` write them. `bz2.open` and `lzma.open`
+Each may be several streams in a row, as pbzip2 and `cat` write them. `bz2.open` and `lzma.open`
 take a damaged later stream for the end of the file, and indexed_bzip2 skips a block whose first
 bytes are damaged, so each would lose structures and say nothing.
 """

@@ -8,7 +8,7 @@ import bz2
 import gzip
 import lzma
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,23 +16,37 @@ from typing import IO, Any
 import numpy as np
 from ase.data import chemical_symbols
 from ase.stress import voigt_6_to_full_3x3_stress
+from backports import zstd
 
 from potflow.errors import PotflowError
 from potflow.files import staged
 from potflow.io.extras import Column, Extras, quoted
 from potflow.structure import Floats, Structure
 
-_NAME = re.compile(r".+\.(ext)?xyz(\.(gz|bz2|xz))?", re.IGNORECASE)
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_NAME = re.compile(r".+\.(ext)?xyz(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
 
 
-def check_writable(path: Path) -> None:
+def check_apart(path: Path, sources: Iterable[Path]) -> None:
+    if path.exists() and any(path.samefile(source) for source in sources):
+        raise PotflowError(
+            f"{path}: is part of the source, which the output would replace. Name another file."
+        )
+
+
+def check_writable(path: Path, sources: Iterable[Path]) -> None:
+    check_apart(path, sources)
     if path.exists() and not path.is_file():
         raise PotflowError(f"{path}: is a folder or a device. Name a file, such as out.xyz.")
     if not _NAME.fullmatch(path.name):
         raise PotflowError(
             f"{path}: the output is extended XYZ, and ASE goes by the name. End it in .xyz or "
-            ".extxyz, and add .gz, .bz2 or .xz to compress it."
+            ".extxyz, and add .gz, .bz2, .xz or .zst to compress it."
         )
 
 

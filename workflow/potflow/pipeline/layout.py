@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from potflow.io.sources import DOWNLOADS
+from potflow.io.names import DOWNLOADS
 
 STATE = Path(".snakemake", "potflow")
 
@@ -11,6 +11,7 @@ DOWNLOAD = DOWNLOADS + "/{name}"
 STRUCTURES = "results/datasets/{dataset}/{collection}/structures"
 CACHE = "results/datasets/{dataset}/{collection}/cache-{cutoff}"
 SPLIT = "results/datasets/{dataset}/split.csv"
+FILTERED = "results/datasets/{dataset}/filtered.csv"
 DRESS = "results/datasets/{dataset}/dress.json"
 RUN = "results/runs/{run}/seed-{seed}"
 MODEL = RUN + "/model"
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
 STAGES = {
     "download": Stage(("name",), (DOWNLOAD,)),
     "decode": Stage(("dataset", "collection"), (STRUCTURES,)),
-    "split": Stage(("dataset",), (SPLIT,)),
+    "split": Stage(("dataset",), (SPLIT, FILTERED)),
     "dress": Stage(("dataset",), (DRESS,)),
     "cache": Stage(("dataset", "collection", "cutoff"), (CACHE,)),
     "train": Stage(("run", "seed"), (MODEL, HISTORY)),

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
 from potflow import __version__
-from potflow.config import Config, Source
+from potflow.config import Config, Interpretation, Source
 from potflow.files import digest
-from potflow.io.labels import Labels
 from potflow.pipeline.layout import Job
 
 # Raise a stage's version when a fix changes what it writes. It then reruns, as do those after it.
 VERSIONS = {
     "download": 1,
-    "decode": 2,
-    "split": 1,
+    "decode": 3,
+    "split": 2,
     "dress": 2,
     "cache": 1,
     "train": 2,
@@ -29,12 +28,18 @@ SOURCE, VALIDATION, TEST_PREFIX, ATOMS = "source", "validation", "test-", "atoms
 
 
 class InputFile(BaseModel):
-    """`sha256` is unknown only for a download that the config gives none for."""
+    """`sha256` is unknown only for a download that the config gives none for.
+
+    `settings` is how it is read, if its entry in the config has a say in that.
+    """
 
     path: str
     name: str
     sha256: str | None
     download: str | None
+    insisted: bool = False
+    settings: Interpretation | None = None
+    weight: float = 1.0
 
 
 class Collection(BaseModel):
@@ -48,6 +53,7 @@ class Plan(BaseModel):
     downloads: dict[str, Source]
     code_digests: dict[str, str | None]  # by network; None for those of potflow
     warnings: list[str]
+    _keys: dict[Job, str] = PrivateAttr(default_factory=dict)
 
     def needs(self, job: Job) -> list[Job]:
         """The jobs whose outputs this one reads."""
@@ -90,36 +96,59 @@ class Plan(BaseModel):
         earlier = (j for need in self.needs(job) for j in (*self.history_of(need), need))
         return list(dict.fromkeys(earlier))
 
-    def labels(self, dataset: str) -> Labels:
-        settings = self.config.datasets[dataset]
-        return Labels.of(settings.keys, settings.units)
-
     def key(self, job: Job) -> str:
         """Changes when, and only when, something that the job's outputs depend on does."""
-        # A file counts by its content, whether it was downloaded or not.
-        earlier = [self.key(need) for need in self.needs(job) if need.stage != "download"]
-        return digest(job.stage, VERSIONS[job.stage], self._own_inputs(job), earlier)
+        if job not in self._keys:
+            # A file counts by its content, whether it was downloaded or not.
+            earlier = [self.key(need) for need in self.needs(job) if need.stage != "download"]
+            self._keys[job] = digest(job.stage, VERSIONS[job.stage], self._own_inputs(job), earlier)
+        return self._keys[job]
+
+    def weights(self, dataset: str, collection: str) -> list[float]:
+        """Of each file, in the order of the catalogue's origins."""
+        return [file.weight for file in self.collections[dataset][collection].files]
+
+    def group_key(self, dataset: str, collection: str) -> str | None:
+        return self.config.datasets[dataset].split.group_key if collection == SOURCE else None
 
     def _own_inputs(self, job: Job) -> Any:
         match job:
             case Job("decode", (dataset, name)):
-                collection, labels = self.collections[dataset][name], self.labels(dataset)
+                collection, settings = (
+                    self.collections[dataset][name],
+                    self.config.datasets[dataset],
+                )
+                usual = Interpretation().within(settings).meaning()
                 return [
-                    [(file.name, file.sha256) for file in collection.files],
+                    [
+                        (
+                            f.name,
+                            f.sha256,
+                            f.insisted,
+                            f.settings.meaning() if f.settings else usual,
+                        )
+                        for f in collection.files
+                    ],
                     sorted(file.sha256 or file.name for file in collection.exclusions),
-                    [labels.keys, labels.sizes, sorted(labels.stated_units)],
+                    [settings.on_error, settings.check_energy_zeros, self.group_key(dataset, name)],
                 ]
             case Job("split", (dataset,)):
                 # In JSON, the count 1 and the fraction 1.0 differ, as they must.
-                return self.config.datasets[dataset].split.model_dump()
+                return self.config.datasets[dataset].model_dump(include={"split", "filter"})
             case Job("dress", (dataset,)):
-                return self.config.datasets[dataset].dress.model_dump(exclude={"source"})
+                settings = self.config.datasets[dataset]
+                return [
+                    settings.dress.model_dump(exclude={"source"}),
+                    settings.units.size("energy"),
+                ]
             case Job("cache", (_, _, cutoff)):
                 return cutoff
             case Job("train", (name, seed)):
                 run = self.config.runs[name]
                 code = self.code_digests[run.model.name]
-                return [run.model.model_dump(), code, run.training.recipe(), seed]
+                trained = (need.values[:2] for need in self.needs(job) if need.stage == "cache")
+                weights = [self.weights(*collection) for collection in trained]
+                return [run.model.model_dump(), code, run.training.recipe(), seed, weights]
             case Job("evaluate", (run, _)):
                 return list(self.caches(run))
             case Job("report"):

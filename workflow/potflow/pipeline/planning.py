@@ -1,12 +1,13 @@
 """Finds and checks every file that a config names, before any job starts."""
 
+import re
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
+from pathlib import Path
 
-from potflow.config import Config, Dataset, Source
-from potflow.data.decode import warn_passed_over
+from potflow.config import Config, Dataset, DataSource, Interpretation, Source
 from potflow.errors import PotflowError
-from potflow.io.sources import download_name, find_files, is_data, is_list
+from potflow.io.sniffing import is_data
+from potflow.io.sources import SourceFile, download_name, find_files, is_list, warn_passed_over
 from potflow.networks import code_digest
 from potflow.pipeline.digests import Digests
 from potflow.pipeline.layout import STATE
@@ -20,6 +21,8 @@ from potflow.pipeline.plan import (
     InputFile,
     Plan,
 )
+
+_NEVER_A_TWIN = re.compile(r"(?<!\d)\.(ext)?xyz|\.npz", re.IGNORECASE)
 
 
 def make_plan(config: Config) -> Plan:
@@ -48,33 +51,43 @@ class _Finder:
         sources |= {TEST_PREFIX + name: given for name, given in sorted(dataset.test_sets.items())}
         if dataset.dress.source:
             sources[ATOMS] = dataset.dress.source
-        exclusions = self._files(dataset.exclude, is_list)
+        exclusions = [self._input(file) for file in self._files(dataset.exclude, is_list)]
         return {
-            name: Collection(files=self._files(given, is_data), exclusions=exclusions)
+            name: Collection(files=self._data(given, dataset), exclusions=exclusions)
             for name, given in sources.items()
         }
 
-    def _files(
-        self, sources: Sequence[Source], wanted: Callable[[PurePath], bool]
-    ) -> list[InputFile]:
+    def _data(self, sources: Sequence[Source], dataset: Dataset) -> list[InputFile]:
+        inputs = []
+        for file in self._files(sources, is_data):
+            inputs.append(own := self._input(file))
+            assert isinstance(file.source, DataSource)
+            own.weight = file.source.weight
+            # It matters only for a format that can have a twin, and should otherwise rerun nothing.
+            own.insisted = file.insisted and not _NEVER_A_TWIN.search(file.name)
+            if file.source.model_fields_set & Interpretation.model_fields.keys():
+                own.settings = file.source.within(dataset)
+        return inputs
+
+    def _files(self, sources: Sequence[Source], wanted: Callable[[Path], bool]) -> list[SourceFile]:
         for source in sources:
             if source.urls:
                 self._add_download(source)
         passed_over: list[str] = []
-        files = []
-        for file in find_files(sources, wanted, passed_over.append):
-            sha256 = file.sha256 if file.downloaded else self.digests.of(file.path)
-            if file.sha256 and sha256 != file.sha256:
-                raise PotflowError(
-                    f"{file.path}: its sha256 is {sha256}, but the config expects {file.sha256}. "
-                    "Copy the file again, or correct `sha256`."
-                )
-            download = file.path.name if file.downloaded else None
-            files.append(
-                InputFile(path=str(file.path), name=file.name, sha256=sha256, download=download)
-            )
+        files = find_files(sources, wanted, passed_over.append)
         warn_passed_over(passed_over)
         return files
+
+    def _input(self, file: SourceFile) -> InputFile:
+        assert file.source
+        expected, download = file.source.sha256, file.path.name if file.source.urls else None
+        sha256 = expected if download else self.digests.of(file.path)
+        if expected and sha256 != expected:
+            raise PotflowError(
+                f"{file.path}: its sha256 is {sha256}, but the config expects {expected}. "
+                "Copy the file again, or correct `sha256`."
+            )
+        return InputFile(path=str(file.path), name=file.name, sha256=sha256, download=download)
 
     def _add_download(self, source: Source) -> None:
         name = download_name(source)

@@ -40,7 +40,7 @@ class DatasetResult:
 
     name: str
     collections: dict[str, dict[str, Any]]
-    parts: dict[str, int]
+    split: dict[str, dict[str, int]]
     dress: dict[str, Any]
 
 

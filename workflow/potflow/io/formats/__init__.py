@@ -1,1 +1,1 @@
-"""One module for each format, each with `parse(frame, labels) -> Structure`."""
+"""One module for each format. `registry` lists them, and says what each must have."""

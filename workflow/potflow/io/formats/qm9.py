@@ -1,12 +1,11 @@
 """QM9's XYZ dialect: 15 properties on the comment line, in Hartree and Å."""
 
-from ase.units import Hartree
-
-from potflow.io.formats.columns import atom_words, to_floats, to_numbers
+from potflow.errors import PotflowError
 from potflow.io.frames import Frame
-from potflow.io.labels import Labels
-from potflow.structure import Structure
+from potflow.io.raw import Dialect, RawFrame
+from potflow.io.values import Words, parse_elements
 
+_QM9 = Dialect("QM9", {"energy": "Hartree", "length": "Å"}, own_keys={"energy": "U0"})
 _COLUMNS = 17
 _ENERGY_COLUMNS = {"zpve": 11, "u0": 12, "u": 13, "h": 14, "g": 15}
 _CHOOSE = "Choose U0, U, H, G or ZPVE, as in `keys: {energy: U0}`."
@@ -21,37 +20,31 @@ _NOT_A_SUM = {
     "gap": "the difference between two orbitals' energies",
     "r2": "the spatial extent of the whole molecule",
 }
-_UNITS = {"energy": ("Hartree", Hartree), "length": ("angstrom", 1.0)}
 
 
-def parse(frame: Frame, labels: Labels) -> Structure:
-    column = _energy_column(frame, labels)
+def parse(frame: Frame, key: str | None) -> RawFrame:
+    """With the property `key` alone, or U0. Raises ValueError with the cause of a fault."""
+    key = key or "U0"
+    column = _energy_column(frame, key)
     properties = frame.comment.split()
     if len(properties) != _COLUMNS:
-        raise frame.refusal(
+        raise ValueError(
             f"QM9's property line has {_COLUMNS} fields, but this has {len(properties)}. "
-            "Copy the file again."
+            "Copy the file again"
         )
-    rows = atom_words(frame, columns=5)
-    positions = to_floats(frame, [word for row in rows for word in row[1:4]], "the positions")
-    return Structure(
-        id=frame.id,
-        numbers=to_numbers(frame, [row[0] for row in rows]),
-        positions=positions.reshape(-1, 3),
-        energy=float(to_floats(frame, [properties[column]], "the energy")[0]) * Hartree,
+    rows = frame.rows(5)
+    return RawFrame(
+        frame.file,
+        frame.number,
+        _QM9,
+        numbers=parse_elements([row[0] for row in rows]),
+        positions=Words([word for row in rows for word in row[1:4]], 3),
+        info={key: Words([properties[column]], 1)},
+        line=frame.line,
     )
 
 
-def _energy_column(frame: Frame, labels: Labels) -> int:
-    for quantity in labels.stated_units & _UNITS.keys():
-        unit, size = _UNITS[quantity]
-        if labels.sizes[quantity] != size:
-            raise frame.mismatch(
-                f"QM9 states its {quantity} in {unit}, but `units` says otherwise. Remove `units`."
-            )
-    for label in labels.keys.keys() - {"energy"}:
-        raise frame.mismatch(f"QM9 has no {label}. Remove `{label}` from `keys`.")
-    key = labels.keys.get("energy", "U0")
+def _energy_column(frame: Frame, key: str) -> int:
     name = key.lower()
     if name in _ENERGY_COLUMNS:
         return _ENERGY_COLUMNS[name]
@@ -61,4 +54,4 @@ def _energy_column(frame: Frame, labels: Labels) -> int:
         cause = "is a heat capacity, and a potential is an energy that is a sum over atoms"
     else:
         cause = "is not a property of QM9"
-    raise frame.mismatch(f"`{key}` {cause}. {_CHOOSE}")
+    raise PotflowError(str(frame.refusal(f"`{key}` {cause}. {_CHOOSE}")))

@@ -15,7 +15,7 @@ from potflow.models.pinn.weights import matched_weights
 def import_pinn(folder: Path, model: Path, units: Units) -> Description:
     """Write `model`, which must be new or empty. `units` are those of PiNN's predictions."""
     _check_free(model)
-    settings, elements, energies = read_params(folder, units.sizes()["length"])
+    settings, elements, energies = read_params(folder, units.size("length"))
     size = energies.e_unit * energy_size(folder / "params.yml", energies, units.energy)
     values = [size * (energies.e_dress or {}).get(element, 0.0) for element in elements]
     dress = stated_dress(dict(zip(symbols(elements), values, strict=True)), elements, "given")

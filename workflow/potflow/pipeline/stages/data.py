@@ -6,16 +6,19 @@ from typing import Any
 
 from potflow.data.cache import build_cache
 from potflow.data.catalogue import Catalogue
-from potflow.data.census import Role
 from potflow.data.decode import decode as decode_files
 from potflow.data.dress import describe_residuals
 from potflow.data.dressing import choose_dress, isolated_atoms_in
+from potflow.data.filters import apply_filters, write_dropped
+from potflow.data.intake import Policy, labelled
+from potflow.data.ledger import Role
 from potflow.data.split import assign_parts, read_split, write_split
 from potflow.errors import PotflowError
 from potflow.files import read_json, sha256_of, write_json
 from potflow.io.download import download as fetch
 from potflow.io.exclusions import read_exclusions
-from potflow.io.sources import DOWNLOADS, SourceFile
+from potflow.io.names import DOWNLOADS
+from potflow.io.sources import SourceFile
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import ATOMS, SOURCE, InputFile, Plan
@@ -45,15 +48,24 @@ def decode(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     # Before, so that damage is not blamed on the format; after, so that no edit slips in between.
     checksums = _checksums(inputs)
     # A download is named by its content, so that its ids are the same with and without `sha256`.
-    paths = {
-        f"{DOWNLOADS}/{checksums[file.name][:16]}" if file.download else file.name: file.path
+    names = [
+        f"{DOWNLOADS}/{checksums[file.name][:16]}" if file.download else file.name
         for file in collection.files
-    }
-    files = [SourceFile(Path(path), name) for name, path in sorted(paths.items())]
+    ]
+    files = [
+        (SourceFile(Path(file.path), own, insisted=file.insisted), file.settings)
+        for own, file in zip(names, collection.files, strict=True)
+    ]
+    settings = plan.config.datasets[dataset]
     exclusions = read_exclusions(Path(file.path) for file in collection.exclusions)
-    labels, folder = plan.labels(dataset), job.path(layout.STRUCTURES)
-    role = _ROLES.get(name, "part")
-    counts = decode_files(files, labels, exclusions, folder, threads, role=role)
+    policy = Policy(
+        role=_ROLES.get(name, "part"),
+        skip_errors=settings.on_error == "skip",
+        check_zeros=settings.check_energy_zeros,
+        group_key=plan.group_key(dataset, name),
+        exclusions=exclusions,
+    )
+    counts = decode_files(labelled(files, settings), policy, job.path(layout.STRUCTURES), threads)
     if name == SOURCE:
         exclusions.warn_of_unused()
     return counts | {"files": _checksums(inputs)}
@@ -80,15 +92,21 @@ def _catalogue(dataset: str, collection: str = SOURCE) -> Catalogue:
 
 def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     (dataset,) = job.values
-    catalogue, sizes = _catalogue(dataset), plan.config.datasets[dataset].split
-    parts = assign_parts(catalogue, sizes, f"datasets.{dataset}.split")
+    catalogue, settings = _catalogue(dataset), plan.config.datasets[dataset]
+    filtered = apply_filters(catalogue, settings.filter, f"datasets.{dataset}.filter")
+    parts = assign_parts(catalogue, settings.split, f"datasets.{dataset}.split", filtered.kept)
+    write_dropped(job.path(layout.FILTERED), filtered)
     write_split(job.path(layout.SPLIT), catalogue, parts)
-    return {part: len(rows) for part, rows in parts.items()}
+    return {
+        "parts": {part: len(rows) for part, rows in parts.items()},
+        "filtered": filtered.dropped["filter"].value_counts().to_dict(),
+    }
 
 
 def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     (dataset,) = job.values
-    dressing, unit = plan.config.datasets[dataset].dress, plan.labels(dataset).sizes["energy"]
+    settings = plan.config.datasets[dataset]
+    dressing, unit = settings.dress, settings.units.size("energy")
     catalogue, rows = _catalogue(dataset), read_split(job.path(layout.SPLIT))["train"]
     if dressing.source:
         isolated = isolated_atoms_in(_catalogue(dataset, ATOMS))

@@ -22,11 +22,14 @@ def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
         if maker not in plan.needs(job):
             continue
         cache = Cache(maker.path(layout.CACHE))
+        by_file = np.array(plan.weights(*maker.values[:2]), dtype=np.float32)
+        weights = by_file[cache.catalogue.origins] if (by_file != 1).any() else None
         if name == SOURCE:
             split = read_split(maker.path(layout.SPLIT))
-            parts |= {part: Part(cache, rows) for part, rows in split.items()}
+            parts |= {part: Part(cache, rows, weights) for part, rows in split.items()}
         else:
-            parts[name.removeprefix(TEST_PREFIX)] = Part(cache, np.arange(len(cache.catalogue)))
+            every = np.arange(len(cache.catalogue))
+            parts[name.removeprefix(TEST_PREFIX)] = Part(cache, every, weights)
     return dict(sorted(parts.items(), key=lambda item: item[0] not in ("train", "validation")))
 
 
@@ -60,7 +63,7 @@ def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> 
 
 
 def _warn_of_leaks(run: str, parts: Mapping[str, Part]) -> None:
-    geometries = {name: p.cache.catalogue.fingerprints[p.rows] for name, p in parts.items()}
+    geometries = {name: p.cache.catalogue.likenesses[p.rows] for name, p in parts.items()}
     trained_on = geometries.pop("train")
     for name, own in geometries.items():
         if shared := int(np.isin(own, trained_on).sum()):

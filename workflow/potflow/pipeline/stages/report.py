@@ -44,6 +44,6 @@ def _dataset_result(plan: Plan, name: str) -> DatasetResult:
     return DatasetResult(
         name=name,
         collections={c: outcome_of(Job("decode", (name, c))) for c in plan.collections[name]},
-        parts=outcome_of(Job("split", (name,))),
+        split=outcome_of(Job("split", (name,))),
         dress=read_json(Job("dress", (name,)).path(layout.DRESS)),
     )

@@ -1,0 +1,175 @@
+"""Keeps account of which key gave which label, and objects where that is in doubt."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from potflow.errors import PotflowError, note, warn
+from potflow.io.choosing import LABELS, Choice, Choices, setting_for
+from potflow.io.labels import Labels
+
+# What the files are for: to be split, a ready-made part, the single atoms of a dress, to be
+# looked at or written out, or to be predicted.
+Role = Literal["source", "part", "atoms", "shown", "predicted"]
+
+
+@dataclass
+class Stretch:
+    """Frames in a row that were read alike. `no_energy` is the refusal if they seem to have one."""
+
+    file: str
+    choices: Choices
+    frames: int = 1
+    no_energy: str | None = None
+
+
+@dataclass
+class _Use:
+    first_file: str
+    files: int = 0
+    frames: int = 0
+
+    def __str__(self) -> str:
+        return self.first_file + (f" and {self.files - 1:,} more files" if self.files > 1 else "")
+
+
+class Ledger:
+    """Takes the stretches in the order of their files, and holds those of one file at a time."""
+
+    def __init__(self, role: Role) -> None:
+        self._role = role
+        self._current: dict[Choices, Stretch] = {}
+        self._file = ""
+        self._uses: dict[Choices, _Use] = {}
+        self._mixed: dict[str, str] = {}
+
+    def add(self, stretch: Stretch) -> None:
+        if stretch.file != self._file:
+            self._close_file()
+            self._file = stretch.file
+        if known := self._current.get(stretch.choices):
+            known.frames += stretch.frames
+        else:
+            self._current[stretch.choices] = stretch
+
+    def finish(self, origin: str, all_labels: Iterable[Labels]) -> None:
+        """Refuse, warn or note, for the whole source."""
+        self._close_file()
+        self._check_named(origin, all_labels)
+        self._say_units()
+        if self._role == "predicted":
+            return
+        for message in self._mixed.values():
+            warn(message)
+        for label in LABELS[:1] if self._role == "atoms" else LABELS:
+            uses = self._merged((getattr(c, label), use) for c, use in self._uses.items())
+            for choice, use in uses.items():
+                _say_choice(choice, use)
+
+    def summary(self) -> dict[str, Any]:
+        formats: Counter[str] = Counter()
+        read: Counter[tuple[str, str, str]] = Counter()
+        for choices, use in self._uses.items():
+            formats[choices.format] += use.frames
+            read["length", "positions", choices.length.unit] += use.frames
+            for choice in choices.labels:
+                if choice.key and choice.scale:
+                    read[choice.label, choice.key, choice.scale.unit] += use.frames
+        fields = ("label", "key", "unit", "structures")
+        rows = [dict(zip(fields, (*how, count), strict=True)) for how, count in read.items()]
+        return {"formats": dict(formats), "keys": rows}
+
+    def _close_file(self) -> None:
+        stretches, self._current = list(self._current.values()), {}
+        for stretch in stretches:
+            use = self._uses.setdefault(stretch.choices, _Use(stretch.file))
+            use.files += 1
+            use.frames += stretch.frames
+        if self._role == "predicted":
+            return
+        refusals = [stretch.no_energy for stretch in stretches if stretch.no_energy]
+        if refusals and not any(stretch.choices.energy.key for stretch in stretches):
+            raise PotflowError(refusals[0])
+        for label in LABELS if len(stretches) > 1 else ():
+            self._check_one_key([getattr(stretch.choices, label) for stretch in stretches])
+
+    def _check_one_key(self, choices: list[Choice]) -> None:
+        """Within a file, as when two were joined. Each frame had only one key to choose."""
+        unusual = {c.key.lower(): c.key for c in choices if c.key and c.why == "only"}
+        plain = [c.key for c in choices if c.key and c.why != "only"][:1]
+        if len(keys := [*plain, *unusual.values()]) < 2:
+            return
+        label = choices[0].label
+        cause = f"{self._file}: its frames give their {label} as {_listed(keys)}."
+        remedy = f"one with {setting_for(label, keys[0])} under the dataset"
+        if not plain:
+            raise PotflowError(f"{cause} Choose {remedy}, or rename them alike.")
+        self._mixed.setdefault(label, f"{cause} Each is used. If they differ, choose {remedy}.")
+
+    def _check_named(self, origin: str, all_labels: Iterable[Labels]) -> None:
+        given = [(c.label, c.key.lower()) for cs in self._uses for c in cs.labels if c.key]
+        named = {(label, key, own.ignore) for own in all_labels for label, key in own.keys.items()}
+        for setting, key, ignored in sorted(named, key=lambda entry: entry[:2]):
+            label = "stress" if setting == "virial" else setting
+            if label in ignored or (label, key.lower()) in given:
+                continue
+            absent = f"{origin}: no frame has `{key}`{' and a cell' if label == 'stress' else ''}"
+            if label == "energy" or self._role not in ("part", "atoms"):
+                raise PotflowError(f"{absent}. Mend or remove `{setting}` in `keys`.")
+            if self._role == "part":
+                warn(f"{absent}, so this set gets no error of {label}.")
+
+    def _say_units(self) -> None:
+        scales = (
+            ((choices.format, scale, choices.unsure), use)
+            for choices, use in self._uses.items()
+            for scale in (choices.length, *(choice.scale for choice in choices.labels))
+            if scale
+        )
+        for (name, scale, unsure), use in self._merged(scales).items():
+            if scale.overruled:
+                warn(
+                    f"{use}: {name} states its {scale.quantity} in {scale.unit}, so that is used, "
+                    f"and not the {scale.overruled} of `units`."
+                )
+            elif unsure and scale.quantity == "energy" and scale.by == "custom":
+                warn(
+                    f"{use}: {name} does not state its units, and the energy is taken in "
+                    f"{scale.unit}. Confirm or correct that with `units: {{energy: {scale.unit}}}`."
+                )
+
+    @staticmethod
+    def _merged(uses: Iterable[tuple[Any, _Use]]) -> dict[Any, _Use]:
+        merged: dict[Any, _Use] = {}
+        for what, use in uses:
+            total = merged.setdefault(what, _Use(use.first_file))
+            total.files += use.files * (use.first_file != total.first_file or not total.files)
+            total.frames += use.frames
+        return merged
+
+
+def _say_choice(choice: Choice, use: _Use) -> None:
+    label, key, others = choice.label, choice.key, choice.others
+    if others:
+        setting = f"{setting_for(label, others[0])} under the dataset"
+        if key is None:
+            warn(
+                f"{use}: a frame gives no {label}, but has {_listed(others)}. "
+                f"To use it, add {setting}."
+            )
+        else:
+            warn(
+                f"{use}: `{key}` gives the {label}, and not {_listed(others)}. To choose, and end "
+                f"this warning, add {setting}, or the same with `{key}`."
+            )
+    elif choice.why == "only":
+        note(f"{use}: `{key}` gives the {label}, as the only key like it.")
+    if choice.why == "free":
+        note(f"{use}: `{key}` gives the energy, as the forces are its gradient.")
+    if choice.sign < 0:
+        note(f"{use}: `{key}` is a gradient, so the forces are its negative.")
+
+
+def _listed(keys: Iterable[str]) -> str:
+    return ", ".join(f"`{key}`" for key in keys)

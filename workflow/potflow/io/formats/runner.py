@@ -1,0 +1,11 @@
+"""Not yet written."""
+
+from typing import Any
+
+
+def recognises(member: Any) -> bool:
+    return False
+
+
+def read(member: Any) -> Any:
+    raise NotImplementedError
