@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from potflow.files import read_json
+
 POTFLOW = [sys.executable, "-m", "potflow"]
 
 _SECONDS_BETWEEN_SAMPLES = 0.25
@@ -35,6 +37,16 @@ def measure(command: Sequence[str | Path], folder: Path) -> Measured:
         raise SystemExit(f"{' '.join(map(str, command))} failed")
     measured.seconds = time.perf_counter() - start
     return measured
+
+
+def peaks_of(folder: Path, *runs: Measured) -> dict[str, int]:
+    """For each stage. A job's own record also holds a peak that fell between two samples."""
+    peaks = {stage: used for run in runs for stage, used in run.peak_bytes.items()}
+    receipts = folder / "results/receipts"
+    for receipt in receipts.rglob("*.json"):
+        stage = receipt.relative_to(receipts).parts[0].removesuffix(".json")
+        peaks[stage] = max(peaks.get(stage, 0), read_json(receipt)["peak_memory_mb"] * 10**6)
+    return peaks
 
 
 def _sample(workflow: psutil.Process, peaks: dict[str, int]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 from ase.units import Hartree
 
-from measure import POTFLOW, measure
+from measure import POTFLOW, measure, peaks_of
 from potflow.config import Training
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
@@ -57,11 +57,7 @@ def full_job(data: Path, work: Path) -> Iterator[Row]:
     share = seconds["waiting_for_data"] / sum(seconds.values())
     yield Row("training time spent waiting for data", f"{share:.1%}", "under 5%", share < 0.05)
 
-    peaks = caching.peak_bytes | rest.peak_bytes
-    for receipt in (work / "results/receipts").rglob("*.json"):
-        # A job's own record also holds a peak that fell between two samples.
-        stage = receipt.relative_to(work / "results/receipts").parts[0].removesuffix(".json")
-        peaks[stage] = max(peaks.get(stage, 0), read_json(receipt)["peak_memory_mb"] * 10**6)
+    peaks = peaks_of(work, caching, rest)
     text = ", ".join(f"{stage} {used / 1e9:.2f}" for stage, used in peaks.items())
     yield Row("peak memory of each job, GB", text, "under 2", max(peaks.values()) < 2e9)
 

@@ -3,9 +3,12 @@
 import pytest
 import yaml
 
-from potflow.config import Model, Units
+from potflow.config import Model
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
+from potflow.io.labels import Labels
+from potflow.io.raw import Dialect
+from potflow.io.scales import scale_of
 from potflow.networks import NETWORKS
 
 
@@ -164,6 +167,19 @@ def test_a_refusal_names_a_dataset_whose_name_is_a_number():
         ("test_sets: {no: b}", "", "put quotes around"),
         ("test_sets: {null: b}", "", "cannot name a folder"),
         ("keys: {stress: s, virial: v}", "", "Keep one"),
+        ("split: {group_by: file, tail: true}", "", "Keep one"),
+        ("cell: [1, 2]", "", "cell: expected 3 lengths"),
+        ("cell: [-1, 2, 3]", "", "must be positive"),
+        ("cell: [1, 0, 0, 2, 0, 0, 0, 0, 1]", "", "vectors independent"),
+        ("cell: [1, 1, 1, 10, 10, 170]", "", "no cell has these angles"),
+        ("cell: {a: 1}", "", "cell: expected"),
+        ("cell: [[1, 2], [3]]", "", "cell: expected"),
+        ("ignore: [energy, force, virial]", "", "leaves no label"),
+        ("ignore: dipole", "", "'energy', 'forces' or 'stress'"),
+        ("on_error: ignore", "", "'refuse' or 'skip'"),
+        ("filter: {max_force: 0}", "", "filter.max_force"),
+        ("test_sets: {t: {path: b, weight: 0}}", "", "weight: expected greater than 0"),
+        ("exclude: {path: x, weight: 2}", "", "exclude.weight: unknown key"),
         ("keys: U0", "", "keys: expected `key: value` pairs"),
         ("units: {energy: kcal}", "", "kcal/mol"),
         ("exclude: {path: x, sha256: abc}", "", "64 hexadecimal digits"),
@@ -222,7 +238,6 @@ def test_a_run_of_an_absent_dataset_is_given_the_choices():
         (b"datasets: !!int many\n", "Mend the YAML"),
         (b"a: !!python/name:os.getcwd\n", "line 1"),
         (b"# nothing\n", "holds no settings"),
-        ("datasets: {}".encode("utf-16"), "Save it as UTF-8"),
     ],
 )
 def test_broken_yaml_is_refused_with_its_place(tmp_path, content, message):
@@ -251,6 +266,42 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path):
     assert read_yaml(path) == {"datasets": {"d": {"source": "a.xyz"}}}
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# Ångström\ndatasets:\n  d: {source: å.xyz}".encode("latin-1"),
+        "datasets:\r\n  d: {source: å.xyz}\r\n".encode("utf-16"),
+        "datasets:\t\n\t\n\t# mine\n  d:\t{source:\tå.xyz}\t# here\n".encode(),
+    ],
+)
+def test_how_a_config_was_typed_or_saved_changes_nothing(tmp_path, content):
+    (tmp_path / "my.yaml").write_bytes(content)
+    assert read_yaml(tmp_path / "my.yaml") == {"datasets": {"d": {"source": "å.xyz"}}}
+
+
+@pytest.mark.parametrize(
+    ("given", "vectors"),
+    [
+        ("5", [5, 0, 0, 0, 5, 0, 0, 0, 5]),
+        ("[4, 5, 6e0]", [4, 0, 0, 0, 5, 0, 0, 0, 6]),
+        ("'2,2,3, 90,90,120'", [2, 0, 0, -1, 3**0.5, 0, 0, 0, 3]),
+        ("[[1, 2, 0], [0, 3, 0], [0, 1, 4]]", [1, 2, 0, 0, 3, 0, 0, 1, 4]),
+        ("none", [0] * 9),
+    ],
+)
+def test_a_cell_is_given_as_lengths_with_angles_or_as_vectors(given, vectors):
+    assert config(f"cell: {given}").datasets["d"].cell == pytest.approx(vectors)
+
+
+def test_a_source_takes_from_its_dataset_only_what_it_does_not_say_itself():
+    own = "{path: b, keys: {virial: W}, units: {energy: eV}, ignore: energy}"
+    usual = "keys: {energy: E, stress: S}, units: {energy: Ha, length: Bohr, forces: Ha/Bohr}"
+    dataset = config(f"validation_set: {own}, {usual}").datasets["d"]
+    labels = Labels.of(dataset.validation_set[0].within(dataset))
+    assert labels.keys == {"energy": "E", "virial": "W"}
+    assert (labels.units, labels.ignore) == ({"energy": "eV", "length": "Bohr"}, {"energy"})
+
+
 def test_an_absent_config_is_refused(tmp_path):
     assert "potflow init" in refusal(read_yaml, tmp_path / "my.yaml")
 
@@ -272,4 +323,6 @@ def test_an_absent_config_is_refused(tmp_path):
     ],
 )
 def test_units_have_their_published_sizes(units, quantity, codata):
-    assert Units(**units).sizes()[quantity] == pytest.approx(codata, rel=1e-6)
+    assert scale_of(quantity, None, None, Dialect(""), Labels(units=units)).size == pytest.approx(
+        codata, rel=1e-6
+    )

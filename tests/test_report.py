@@ -61,9 +61,12 @@ def run_result(parts, name="base", labels=("energy",), **counts):
 def page_for(runs, folder, warnings=(), dress=DRESS, residuals=(-1.0, 0.0, 1.0), isolated=()):
     counts = dict.fromkeys(["read", "structures", "atoms", "with_energy"], 9)
     counts |= dict.fromkeys(["excluded", "periodic", "with_forces", "with_stress"], 0)
+    counts |= {"unconverged": 4321, "skipped": 8765, "formats": {"extxyz": 9}}
+    counts["keys"] = [{"label": "energy", "key": "TotEnergy", "unit": "Ry", "structures": 9}]
     counts["isolated_atoms"] = {symbol: [("a.xyz@0", -1.0)] for symbol in isolated}
     dress = dress.to_json() | {"residuals": describe_residuals(np.array(residuals))}
-    dataset = DatasetResult("toy", {"source": counts | {"elements": ["H"]}}, {"train": 9}, dress)
+    split = {"parts": {"train": 9}, "filtered": {"max_force": 2}}
+    dataset = DatasetResult("toy", {"source": counts | {"elements": ["H"]}}, split, dress)
     write_report(folder / "report.html", runs, [dataset], warnings)
     return (folder / "report.html").read_text()
 
@@ -148,6 +151,12 @@ def test_page_accounts_for_isolated_atoms(tmp_path, no_plots):
     assert "isolated" not in page_for([], tmp_path)
     text = text_of(page_for([], tmp_path, isolated=["H", "O"]))
     assert "isolated atoms of H, O in source are in no part" in text
+
+
+def test_page_says_how_the_source_was_read_and_what_was_dropped(tmp_path, no_plots):
+    text = text_of(page_for([], tmp_path))
+    for told in ("4,321", "8,765", "energy from TotEnergy in Ry", "max_force dropped 2 structures"):
+        assert told in text
 
 
 def test_page_needs_no_other_file(tmp_path):

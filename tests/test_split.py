@@ -87,7 +87,7 @@ def test_file_order_shards_and_cores_play_no_role(tmp_path, monkeypatch):
     expected = energies_by_part(put("one.xyz", extxyz_text(FRAMES)))
     for start in range(7):
         put(f"many/{9 - start}.xyz", extxyz_text(FRAMES[start::7][::-1]))
-    monkeypatch.setattr("potflow.data.decode.TASK_ATOMS", 20)
+    monkeypatch.setattr("potflow.data.intake.TASK_ATOMS", 20)
     assert energies_by_part("many", threads=2, shard_atoms=60) == expected
 
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from potflow import __version__
 from potflow.bundle_files import SNAKEFILE, write_project
-from potflow.config_file import read_yaml
+from potflow.config_file import config_text, read_yaml
 from potflow.options import (
     dataset_of,
     in_terms_of_options,
@@ -19,7 +19,9 @@ from potflow.options import (
     selecting_options,
     units_of,
 )
+from potflow.pipeline.layout import STATE
 from potflow.pipeline.messages import own_messages_only, refusals
+from potflow.pipeline.sharing import write_shared
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -39,6 +41,9 @@ def run(config: Path, options: tuple[str, ...]) -> None:
     """
     with refusals():
         read_yaml(config)
+        # Snakemake reads it too, and takes nothing but plain UTF-8.
+        if (text := config_text(config)).encode() != config.read_bytes():
+            write_shared(config := STATE / "tidied" / config.name, text)
     # The flag comes last, so that a target after it is not taken for one more config file.
     ours = ["--snakefile", str(SNAKEFILE), "--configfile", str(config), "--rerun-incomplete"]
     # Replacing this process lets signals reach Snakemake.

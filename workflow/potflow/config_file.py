@@ -1,6 +1,8 @@
 """Reads a config, and words its faults for the person who wrote it."""
 
 import difflib
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from potflow.config import Config
 from potflow.errors import PotflowError
+from potflow.io.values import as_text
 
 _NAMED_ENTRIES = ("datasets", "runs", "test_sets")
 
@@ -45,15 +48,25 @@ class _StrictLoader(yaml.SafeLoader):
         return node.value if kind in ("int", "float") and str(value) != node.value else value
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def config_text(path: Path) -> str:
+    """As YAML wants it: from UTF-16 or Latin-1 too, and with no tab after a line's first word."""
     try:
-        content = yaml.load(path.read_text(encoding="utf-8"), _StrictLoader)
+        content = path.read_bytes()
     except OSError as error:
         raise PotflowError(
             f"{path}: {error.strerror}. Give a config file; `potflow init DIR` writes one."
         ) from None
-    except UnicodeDecodeError:
-        raise PotflowError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    wide = content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    text = content.decode("utf-16", errors="replace") if wide else as_text(content)
+    # A tab that indents has no one width, and stays to be refused.
+    return re.sub(
+        r"\S.*|^[ \t]+(?=#|\r?$)", lambda rest: rest[0].replace("\t", " "), text, flags=re.M
+    )
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(config_text(path), _StrictLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -137,7 +150,8 @@ def _suggest(location: list[int | str], top: type[BaseModel]) -> str:
     # A slip such as `seed` for `seeds` is likelier than the same word in the wrong section.
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.85)
     if not nearest and (homes := list(_homes(top, word))):
-        return f"`{key}` belongs under {' or '.join(homes)}."
+        depth = min(home.count(".") for home in homes)
+        return f"`{key}` belongs under {' or '.join(h for h in homes if h.count('.') == depth)}."
     nearest = (
         nearest
         or [name for name in known if len(word) > 1 and name.startswith(word)]

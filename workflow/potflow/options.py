@@ -23,6 +23,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"`cell: \[([^\]]+)\]`": lambda found: f"`--cell {found[1].replace(' ', '')}`",
     r"list it with `ignore: energy`": "convert it by itself with `--ignore energy`",
     r"`(cell|ignore): (\w+)`": r"`--\1 \2`",
+    r"`on_error: skip`": "`--on-error skip`",
     r"set `check_energy_zeros: false`": "give `--no-check-energy-zeros`",
     r", or list (`[^`]*`|this id) in `exclude`| under the dataset": "",
 }

@@ -1,6 +1,7 @@
 """The settings of a source: where it is, and how its frames are to be understood."""
 
 import re
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -89,7 +90,8 @@ def _cell(given: Any) -> list[float]:
         return [0.0] * 9
     if isinstance(given, str):
         given = re.findall(r"[^\s,;\[\]]+", given)
-    values = np.array([to_number(v) for v in np.ravel(np.array(given, dtype=object))], dtype=float)
+    numbers = [to_number(value) for value in np.ravel(np.array(given, dtype=object))]
+    values = np.array([number if isinstance(number, Real) else np.nan for number in numbers], float)
     if len(values) not in (1, 3, 6, 9) or not np.isfinite(values).all():
         raise ValueError("expected 3 lengths in Å, those and 3 angles, 3 vectors, or `none`")
     if len(values) == 9:

@@ -98,7 +98,8 @@ def _sorted_out(source: Any) -> tuple[list[Any], list[InMemory]]:
             return [], [InMemory("atoms", _frames_of(chain([first], rest)))]
         source = [] if first is None else [first, *rest]
     on_disk: list[Any] = []
-    in_memory, structures = [], []
+    in_memory: list[InMemory] = []
+    structures = []
     for item in [source] if one else source:
         if isinstance(item, str | os.PathLike):
             on_disk.append(os.fspath(item))

@@ -27,6 +27,7 @@ FORMAT = 1
 SHARD_BYTES = 256 << 20
 # What compiling and running a step may still take, once the data is in memory.
 _ROOM_FOR_TRAINING = 1 << 30
+_MOST_HELD_UNASKED = 256 << 20
 
 _COLUMN = {name: column for column, name in enumerate(FEATURES)}
 _ENTRY = np.dtype(
@@ -161,7 +162,9 @@ class Cache:
     def hold_in_memory(self, wanted: bool | None = None) -> None:
         """With None, only if it fits the job's allowance. The batches are the same either way."""
         room = spare_memory() - _ROOM_FOR_TRAINING
-        if self._held or not (self.bytes <= room // 2 if wanted is None else wanted):
+        # On a machine of one's own, the system's page cache does as well, and gives way to others.
+        most = room // 2 if "SLURM_JOB_ID" in os.environ else min(room // 2, _MOST_HELD_UNASKED)
+        if self._held or not (self.bytes <= most if wanted is None else wanted):
             return
         if self.bytes > room:
             warn(

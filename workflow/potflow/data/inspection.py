@@ -32,9 +32,9 @@ def inspect_dataset(dataset: Dataset, exclusion_list: Path | None = None) -> str
         catalogues.append(Catalogue.of(table))
         overlapping += suspects.overlapping(table)
         without = np.isnan(table.energies), ~table.has_forces, np.isnan(table.stresses[:, 0])
-        for label, rows in zip(("energy", "forces", "stress"), without, strict=True):
-            if rows.any():
-                lacking.setdefault(label, table.ids[rows.argmax()].decode())
+        for label, lacks in zip(("energy", "forces", "stress"), without, strict=True):
+            if lacks.any():
+                lacking.setdefault(label, table.ids[lacks.argmax()].decode())
     policy.exclusions.warn_of_unused()
     catalogue = Catalogue.joined(catalogues)
     found = {

@@ -94,6 +94,8 @@ def _choices(
     dialect: Dialect,
     labels: Labels,
 ) -> Choices:
+    if dialect.by_level:
+        energies, forces = _of_one_level(energies, forces, dialect, labels)
     force = _pick("forces", forces, dialect, labels, False)
     energy = _pick("energy", energies, dialect, labels, has_forces=force.key is not None)
     stress = _pick("stress", stresses, dialect, labels, False)
@@ -108,6 +110,22 @@ def _choices(
     chosen = [scaled(choice) for choice in (energy, force, stress)]
     length = scale_of("length", None, None, dialect, labels)
     return Choices(dialect.name, dialect.unsure, length, *chosen)
+
+
+def _of_one_level(
+    energies: tuple[str, ...], forces: tuple[str, ...], dialect: Dialect, labels: Labels
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Only naming both joins the energy of one level of theory to the forces of another."""
+    energy, force = labels.key_of("energy"), labels.key_of("forces")
+    lead = energy or force or _pick("energy", energies, dialect, labels, False).key
+    if lead is None:
+        return energies, () if energies else forces
+    level = lead.lower().rpartition(".")[0]
+
+    def own(keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(key for key in keys if key.lower().rpartition(".")[0] == level)
+
+    return own(energies) if force and not energy else energies, forces if force else own(forces)
 
 
 def _pick(

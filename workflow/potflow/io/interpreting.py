@@ -45,7 +45,7 @@ def interpret(frame: RawFrame, labels: Labels) -> Reading:
     if given is None:
         cell = cell * choices.length.size
     else:
-        cell, pbc = given, given.any(axis=1)
+        cell, pbc = given, np.array(given.any(axis=1))
     try:
         structure = _structure(frame, choices, cell, pbc)
     except ValueError as error:
@@ -97,7 +97,12 @@ def _structure(
     vectors = (3 * frame.size,)
     positions = _finite(frame.positions, "`pos`", vectors, choices.length.size).reshape(-1, 3)
     structure = Structure(id_of(frame), to_elements(frame.numbers), positions, cell, pbc)
-    if choices.energy.key:
+    if key := choices.energy.key:
+        if frame.dialect.by_level and np.isnan(to_floats(frame.info[key], f"`{key}`")).any():
+            raise ValueError(
+                f"`{key}` was not computed for it (NaN). "
+                "Set `on_error: skip` to take only the frames that have it"
+            )
         structure.energy = float(_label(frame.info, choices.energy, (1,))[0])
     if choices.forces.key:
         structure.forces = _label(frame.arrays, choices.forces, vectors).reshape(-1, 3)

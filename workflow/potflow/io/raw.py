@@ -33,6 +33,7 @@ class Dialect:
     own_keys: Mapping[str, str] = field(default_factory=dict)  # by label: as good as its plain name
     aside: frozenset[str] = frozenset()  # keys that look like labels, but count only if named
     needs_cell: bool = False  # a frame without one is refused unless the config has `cell`
+    by_level: bool = False  # keys are LEVEL.energy and LEVEL.forces, and NaN where not computed
     twins: bool = False  # the same run often lies beside it in another such format
 
 

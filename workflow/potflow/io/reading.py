@@ -68,9 +68,10 @@ def _bundle_frames(
     kept = [member for _, member in members]
     origins = {member.name: origin for origin, member in members}
     insisted = any(files[origin].insisted for origin in origins.values())
+    last = kind is registry.BUNDLE_FORMATS[-1]
     frames = _faults_in_line(_lazily(kind, kept), kept[0].name)
     for name, own in groupby(frames, lambda frame: frame.file):
-        for frame in twins.without_copies(own, f"{place}/{_last(name)}", insisted):
+        for frame in twins.without_copies(own, f"{place}/{_last(name)}", insisted, last):
             yield origins.get(name, members[0][0]), frame
 
 

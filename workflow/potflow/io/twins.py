@@ -32,8 +32,9 @@ class Twins:
         self._copies: Counter[tuple[str, str]] = Counter()
 
     def without_copies(
-        self, frames: Iterable[AnyFrame], place: str, insisted: bool
+        self, frames: Iterable[AnyFrame], place: str, insisted: bool, last: bool = False
     ) -> Iterator[AnyFrame]:
+        """The frames of the format that is read `last` need not be remembered."""
         own, earlier = None, []
         for frame in frames:
             if isinstance(frame, RawFrame) and frame.dialect.twins and not insisted:
@@ -42,7 +43,9 @@ class Twins:
                     near = self._runs[folder] + self._runs.get(folder.rpartition("/")[0], [])
                     earlier = [run for run in near if run.format != own.format]
                     self._runs[folder].append(own)
-                own.frames[frame.number] = mark = frame.size, _energies(frame)
+                mark = frame.size, _energies(frame)
+                if not last:
+                    own.frames[frame.number] = mark
                 if first := next(
                     (r for r in earlier if _same(mark, r.frames.get(frame.number))), None
                 ):

@@ -53,7 +53,7 @@ class BundleFormat(Protocol):
 
 
 # Bundles are tried first, as CP2K's files would pass for XYZ.
-BUNDLE_FORMATS: tuple[BundleFormat, ...] = (cp2k, deepmd, pinn)
+BUNDLE_FORMATS: tuple[BundleFormat, ...] = (cp2k, pinn, deepmd)
 FORMATS: tuple[Format, ...] = (
     xyz,
     npz,
