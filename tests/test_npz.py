@@ -2,26 +2,30 @@
 
 import gzip
 import io
+import tracemalloc
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from potflow.config import Keys, Units
 from potflow.errors import PotflowError
+from potflow.io.interpreting import interpret
 from potflow.io.labels import Labels
 from potflow.io.reading import parse, read_frames
 from potflow.io.sources import SourceFile
-from samples import put, read, reference, refusal, tar_bytes
+from potflow.units import unit_size
+from samples import put, read, reference, refusal, tar_bytes, warnings_in
 
 KCAL_PER_MOL = 0.04336410
 EV = {"energy": "eV"}
 RNG = np.random.default_rng(0)
 Z, R, E, F = np.array([8, 1, 1]), RNG.random((4, 3, 3)), RNG.random(4), RNG.random((4, 3, 3))
-MD17 = {"z": Z, "R": R, "E": E[:, None], "F": F, "theory": np.array(b"PBE")}
+BARE = {"z": Z, "R": R, "E": E[:, None], "F": F}
+MD17 = BARE | {"theory": np.array(b"PBE")}
+SGDML = MD17 | {"e_unit": "Hartree", "r_unit": b"Bohr", "E_min": E.min(), "F_mean": F.mean()}
+CELL = np.array([[5.0, 0, 0], [1, 6, 0], [2, 3, 7]])
 PLAIN = {"nuclear_charges": Z, "coords": R, "energies": E, "forces": F}
 RMD17 = PLAIN | {"old_energies": E + 1, "old_forces": F + 1}
 
@@ -41,6 +45,11 @@ def npz(arrays, **changes):
     return put("a.npz", npz_bytes(arrays, **changes))
 
 
+def quickly(path, labels):
+    frames = read_frames([SourceFile(path, path.name)], 1, print)
+    return [interpret(parse(frame, labels), labels).structure for _, frame in frames]
+
+
 @pytest.mark.parametrize(
     ("arrays", "units", "energy", "length"),
     [
@@ -48,10 +57,13 @@ def npz(arrays, **changes):
         (RMD17, {"energy": "kcal/mol"}, KCAL_PER_MOL, 1),
         (RMD17, {"length": "angstrom"}, KCAL_PER_MOL, 1),
         (MD17, {"energy": "kcal/mol"}, KCAL_PER_MOL, 1),
+        (MD17, {}, KCAL_PER_MOL, 1),
+        (MD17, EV, 1, 1),
+        (SGDML, {}, 27.211386, 0.52917721),
         (PLAIN, {"energy": "Ha", "length": "bohr"}, 27.211386, 0.52917721),
     ],
 )
-def test_both_layouts_come_out_in_ev_and_angstrom(arrays, units, energy, length, caplog):
+def test_each_layout_comes_out_in_ev_and_angstrom(arrays, units, energy, length, caplog):
     structures = read(npz(arrays), units=units)
     assert [s.id for s in structures] == [f"a.npz@{n}" for n in range(4)]
     assert_array_equal([s.numbers for s in structures], [Z] * 4)
@@ -59,31 +71,32 @@ def test_both_layouts_come_out_in_ev_and_angstrom(arrays, units, energy, length,
     assert_allclose([s.energy for s in structures], E * energy, rtol=1e-6)
     assert_allclose([s.forces for s in structures], F * energy / length, rtol=1e-6)
     assert not any(s.pbc.any() or s.stress is not None for s in structures)
-    assert not caplog.messages
+    assert not [m for m in caplog.messages if "key" in m]
 
 
 def test_published_aspirin_has_its_revised_labels():
     structures = read(reference("rmd17/rmd17_aspirin_train_01.npz"))
-    first, unit = structures[0], Units(energy="kcal/mol").sizes()["energy"]
+    first, unit = structures[0], unit_size("energy", "kcal/mol")
     assert (len(structures), len(first.numbers)) == (1000, 21)
     assert first.energy / unit == pytest.approx(-406273.7455991767, abs=1e-8)
     assert first.forces[0, 0] / unit == pytest.approx(-24.489554, abs=1e-6)
 
 
 @pytest.mark.parametrize("units", [EV, {"length": "bohr"}, {"forces": "eV/A"}])
-def test_the_units_of_rmd17_cannot_be_contradicted(units):
-    assert "rMD17 is in kcal/mol" in refusal(npz(RMD17), units=units)
+def test_the_units_of_rmd17_hold_against_the_config(units, caplog):
+    first, *_ = read(npz(RMD17), units=units)
+    assert first.energy == pytest.approx(E[0] * KCAL_PER_MOL)
+    assert_allclose(first.forces, F[0] * KCAL_PER_MOL, rtol=1e-6)
+    assert "rMD17 states its" in caplog.text
 
 
 @pytest.mark.parametrize("units", [{}, {"length": "angstrom"}, {"forces": "eV/A"}])
 def test_the_units_of_other_files_are_never_guessed(units):
-    assert "`units: {energy: kcal/mol}`" in refusal(npz(MD17), units=units)
+    assert "`units: {energy: kcal/mol}`" in refusal(npz(BARE), units=units)
 
 
 def test_positions_alone_can_be_read_for_prediction_without_units():
-    labels = replace(Labels.of(Keys(), Units()), required=False)
-    frames = read_frames(SourceFile(npz({"z": Z, "R": R}), "a.npz"), labels, 1, print)
-    structures = [parse(frame, labels) for frame in frames]
+    structures = quickly(npz({"z": Z, "R": R}), Labels(required=False))
     assert_array_equal([s.positions for s in structures], R)
     assert all(s.energy is None and s.forces is None for s in structures)
 
@@ -96,33 +109,45 @@ def test_keys_choose_other_arrays():
 
 @pytest.mark.parametrize("label", ["energy", "forces", "stress", "virial"])
 def test_a_named_array_that_is_not_there_is_refused(label):
-    assert label in refusal(npz(RMD17), keys={label: "typo"})
+    assert "`typo`" in refusal(npz(RMD17), keys={label: "typo"})
+
+
+def test_keys_may_name_an_array_that_looks_like_no_label():
+    path = npz(BARE, E=None, F=None, y=E, dy=F)
+    structures = read(path, keys={"energy": "y", "forces": "dy"}, units=EV)
+    assert_array_equal([s.energy for s in structures], E)
+    assert_array_equal([s.forces for s in structures], F)
 
 
 def test_either_label_may_be_absent(caplog):
     assert [s.forces for s in read(npz(MD17, F=None), units=EV)] == [None] * 4
-    assert not caplog.messages
     assert [s.energy for s in read(npz(MD17, E=None), units={"forces": "eV/A"})] == [None] * 4
     assert "4 of 4 structures have no energy" in caplog.text
 
 
-def test_forces_under_another_name_are_warned_of(caplog):
-    read(npz(MD17, F=None, F_ccsd=F), units=EV)
-    (message,) = caplog.messages
-    assert "`keys: {forces: F_ccsd}`" in message
+def test_the_only_forces_are_used_under_any_name(caplog):
+    assert_array_equal([s.forces for s in read(npz(MD17, F=None, F_ccsd=F), units=EV)], F)
+    assert "`F_ccsd` gives the forces" in caplog.text
+
+
+def test_forces_of_only_some_frames_are_not_dropped_in_silence(caplog):
+    assert read(npz(MD17, F=None, F_ccsd=F[:2]))[0].forces is None
+    assert any("`F_ccsd` has shape (2, 3, 3)" in message for message in warnings_in(caplog))
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"z": None, "species": Z}, "Arrays found: R, E, F, theory, species"),
-        ({"E": None, "E_ccsd": E}, "`keys: {energy: E_ccsd}`"),
-        ({"E": None, "F": None}, "no array `E`"),
-        ({"z": np.array([8, 1, 0])}, "must hold atomic numbers"),
-        ({"z": np.array([8, 1, 1.5])}, "must hold atomic numbers"),
-        ({"z": np.array(["O", "H", "H"])}, "`z` is not a plain array of real numbers"),
+        ({"z": None, "kinds": Z}, "Arrays found: R, E, F, theory, kinds"),
+        ({"E": None, "E_ccsd": E, "E_mp2": E}, "`keys: {energy: E_ccsd}`"),
+        ({"E": None, "F": None}, "no energy"),
+        ({"z": np.array([8, 1, 0])}, "0 is not an element"),
+        ({"z": np.array([8, 1, 1.5])}, "1.5 is not an element"),
         ({"E": E + 1j}, "`E` is not a plain array of real numbers"),
-        ({"R": R[:, :2]}, "`R` has shape (4, 2, 3), not (n, 3, 3)"),
+        ({"R": R[:, :2]}, "`z` has shape (3,), not (2,) or (4, 2)"),
+        ({"lattice_vectors": CELL}, "has `lattice_vectors`, but no `cell`"),
+        ({"cell": CELL, "box": CELL}, "two cells"),
+        ({"pbc": True}, "it is periodic, but its cell lacks"),
         ({"R": R[:0]}, "holds no frame"),
         ({"E": E[:3]}, "`E` has shape (3,), not (4,)"),
         ({"F": F[:3]}, "`F` has shape (3, 3, 3), not (4, 3, 3)"),
@@ -130,7 +155,7 @@ def test_forces_under_another_name_are_warned_of(caplog):
 )
 def test_unfit_arrays_are_refused_with_the_cause(changes, cause):
     message = refusal(npz(MD17, **changes), units=EV)
-    assert message.startswith("a.npz: ")
+    assert message.startswith(("a.npz: ", "a.npz, frame 0: "))
     assert cause in message
 
 
@@ -138,7 +163,7 @@ def test_unfit_arrays_are_refused_with_the_cause(changes, cause):
 def test_a_frame_with_nan_is_refused_and_can_be_excluded(name):
     spoilt = RMD17[name].copy()
     spoilt[2] = np.nan
-    assert refusal(npz(RMD17, **{name: spoilt})).startswith("a.npz@2: has NaN")
+    assert refusal(npz(RMD17, **{name: spoilt})).startswith("a.npz, frame 2: NaN")
     kept = read("a.npz", exclude=[put("list.txt", "a.npz@2")])
     assert [s.id for s in kept] == ["a.npz@0", "a.npz@1", "a.npz@3"]
 
@@ -158,16 +183,16 @@ def test_a_pickled_array_is_never_loaded():
 def test_a_file_cut_anywhere_is_refused():
     whole = npz_bytes(RMD17)
     for size in range(4, len(whole), 97):
-        assert "not a whole npz file" in refusal(put("a.npz", whole[:size]))
+        with pytest.raises(PotflowError, match=r"a\.npz: cut short or damaged"):
+            quickly(put("a.npz", whole[:size]), Labels())
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_a_changed_byte_is_refused_or_changes_nothing(save):
     def labels_in(content):
-        frames = read_frames(SourceFile(put("a.npz", content), "a.npz"), labels, 1, print)
-        return [(s.positions, s.energy, s.forces) for s in (parse(f, labels) for f in frames)]
+        return [(s.positions, s.energy, s.forces) for s in quickly(put("a.npz", content), labels)]
 
-    labels, whole = Labels.of(Keys(), Units(**EV)), npz_bytes(PLAIN, save)
+    labels, whole = Labels(units=EV), npz_bytes(PLAIN, save)
     expected, directory, refused = labels_in(whole), whole.index(b"PK\x01\x02"), 0
     for place in [*range(0, directory, 23), *range(directory, len(whole))]:
         changed = bytearray(whole)
@@ -179,10 +204,51 @@ def test_a_changed_byte_is_refused_or_changes_nothing(save):
     assert refused > 100
 
 
-def test_a_zip_of_other_files_is_refused_as_what_it_is():
-    with zipfile.ZipFile("a.zip", "w") as archive:
-        archive.writestr("a.xyz", "1\nenergy=1\nH 0 0 0\n")
-    assert "a zip archive, not an npz file" in refusal("a.zip")
+@pytest.mark.parametrize("order", [False, True])
+@pytest.mark.parametrize("shape", [(10**15, 3, 3), (4, 10**7, 3), (4, 10**12, 3), (3, 3, 3)])
+def test_a_header_that_claims_another_shape_allocates_nothing(shape, order):
+    path = npz({"z": Z})
+    with zipfile.ZipFile(path, "a") as archive, archive.open("R.npy", "w") as stream:
+        header = {"descr": "<f8", "fortran_order": order, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        stream.write(R.tobytes())
+    tracemalloc.start()
+    try:
+        with pytest.raises(PotflowError, match=r"a\.npz.*(shape|atoms)"):
+            quickly(path, Labels(required=False))
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_file():
+    path = npz({"z": np.ones(2000, int), "R": np.zeros((600, 2000, 3))})
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read_frames([SourceFile(path, "a.npz")], 1, print)) == 600
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_arrays_of_any_type_and_order_come_back(seed, monkeypatch):
+    monkeypatch.setattr("potflow.io.formats.npy.BUFFER_BYTES", 200)
+    monkeypatch.setattr("potflow.io.formats.npy._TRANSPOSED_BLOCK_BYTES", 200)
+    rng = np.random.default_rng(seed)
+    frames, atoms = rng.integers(1, 10, 2)
+    shapes = {"positions": (atoms, 3), "energy": (), "forces": (atoms, 3), "stress": (6,)}
+    arrays = {key: rng.normal(size=(frames, *shape)) for key, shape in shapes.items()}
+    arrays["cell"] = CELL + rng.random((frames, 3, 3))
+    arrays = {
+        key: array.astype(rng.choice(["<f8", ">f8", "<f4"]), order=rng.choice(["C", "F"]))
+        for key, array in arrays.items()
+    }
+    arrays["numbers"] = rng.integers(1, 90, (frames, atoms))
+    content = npz_bytes(arrays, np.savez_compressed if seed % 2 else np.savez)
+    structures = quickly(put("a.npz", content), Labels(units=EV))
+    for key, array in arrays.items():
+        assert_array_equal([getattr(s, key) for s in structures], array)
 
 
 def test_files_are_found_in_a_folder_and_in_a_tar_and_can_be_excluded_by_name():
@@ -190,11 +256,30 @@ def test_files_are_found_in_a_folder_and_in_a_tar_and_can_be_excluded_by_name():
     for name in ("d/a.npz", "d/bad.npz"):
         put(name, content)
     put("d/b.tar.gz", gzip.compress(tar_bytes({"in/c.npz": content})))
+    put("d/d.NPZ.gz", gzip.compress(content))
+    with zipfile.ZipFile("d/e.zip", "w") as archive:
+        archive.writestr("f.npz", content)
     structures = read("d", exclude=[put("list.txt", "bad.npz\n")])
-    assert [s.id for s in structures[::4]] == ["d/a.npz@0", "d/b.tar.gz/in/c.npz@0"]
-    assert_allclose([s.energy for s in structures], np.tile(E, 2) * KCAL_PER_MOL, rtol=1e-6)
+    files = ["d/a.npz", "d/b.tar.gz/in/c.npz", "d/d.NPZ.gz", "d/e.zip/f.npz"]
+    assert [s.id for s in structures[::4]] == [f"{file}@0" for file in files]
+    assert_allclose([s.energy for s in structures], np.tile(E, 4) * KCAL_PER_MOL, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["lattice", "Cell", "pbc"])
-def test_periodic_frames_are_not_taken_for_a_molecule(name):
-    assert f"has `{name}`" in refusal(npz(MD17, **{name: 5 * np.eye(3)}), units=EV)
+@pytest.mark.parametrize(
+    ("arrays", "cell"),
+    [
+        (MD17, {"lattice": CELL.T}),
+        (PLAIN, {"lattice": CELL}),
+        (BARE, {"Cell": CELL}),
+        (BARE, {"box": np.tile(CELL.ravel(), (4, 1))}),
+    ],
+)
+def test_a_cell_has_its_vectors_in_rows_except_in_sgdml(arrays, cell):
+    structures = read(npz(arrays, **cell), units=EV)
+    assert_array_equal([s.cell for s in structures], [CELL] * 4)
+    assert all(s.pbc.all() for s in structures)
+
+
+def test_a_skewed_lattice_that_may_or_may_not_be_sgdmls_is_refused():
+    assert "Save it as `cell`" in refusal(npz(BARE, lattice=CELL), units=EV)
+    assert read(npz(BARE, lattice=5 * np.eye(3)), units=EV)[0].pbc.all()
