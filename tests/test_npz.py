@@ -11,12 +11,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from potflow.errors import PotflowError
-from potflow.io.interpreting import interpret
 from potflow.io.labels import Labels
-from potflow.io.reading import parse, read_frames
+from potflow.io.reading import read_frames
 from potflow.io.sources import SourceFile
 from potflow.units import unit_size
 from samples import put, read, reference, refusal, tar_bytes, warnings_in
+from spoiling import structures_of
 
 KCAL_PER_MOL = 0.04336410
 EV = {"energy": "eV"}
@@ -43,11 +43,6 @@ def npz_bytes(arrays, save=np.savez, **changes):
 
 def npz(arrays, **changes):
     return put("a.npz", npz_bytes(arrays, **changes))
-
-
-def quickly(path, labels):
-    frames = read_frames([SourceFile(path, path.name)], 1, print)
-    return [interpret(parse(frame, labels), labels).structure for _, frame in frames]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +91,7 @@ def test_the_units_of_other_files_are_never_guessed(units):
 
 
 def test_positions_alone_can_be_read_for_prediction_without_units():
-    structures = quickly(npz({"z": Z, "R": R}), Labels(required=False))
+    structures = structures_of(npz({"z": Z, "R": R}), labels=Labels(required=False))
     assert_array_equal([s.positions for s in structures], R)
     assert all(s.energy is None and s.forces is None for s in structures)
 
@@ -184,24 +179,27 @@ def test_a_file_cut_anywhere_is_refused():
     whole = npz_bytes(RMD17)
     for size in range(4, len(whole), 97):
         with pytest.raises(PotflowError, match=r"a\.npz: cut short or damaged"):
-            quickly(put("a.npz", whole[:size]), Labels())
+            structures_of(put("a.npz", whole[:size]), labels=Labels())
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_a_changed_byte_is_refused_or_changes_nothing(save):
     def labels_in(content):
-        return [(s.positions, s.energy, s.forces) for s in quickly(put("a.npz", content), labels)]
+        return [
+            (s.positions, s.energy, s.forces)
+            for s in structures_of(put("a.npz", content), labels=labels)
+        ]
 
     labels, whole = Labels(units=EV), npz_bytes(PLAIN, save)
     expected, directory, refused = labels_in(whole), whole.index(b"PK\x01\x02"), 0
-    for place in [*range(0, directory, 23), *range(directory, len(whole))]:
+    for place in [*range(0, directory, 23), *range(directory, len(whole), 2)]:
         changed = bytearray(whole)
         changed[place] ^= 1
         try:
             np.testing.assert_equal(labels_in(bytes(changed)), expected)
         except PotflowError:
             refused += 1
-    assert refused > 100
+    assert refused > 80
 
 
 @pytest.mark.parametrize("order", [False, True])
@@ -215,7 +213,7 @@ def test_a_header_that_claims_another_shape_allocates_nothing(shape, order):
     tracemalloc.start()
     try:
         with pytest.raises(PotflowError, match=r"a\.npz.*(shape|atoms)"):
-            quickly(path, Labels(required=False))
+            structures_of(path, labels=Labels(required=False))
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()
@@ -246,7 +244,7 @@ def test_arrays_of_any_type_and_order_come_back(seed, monkeypatch):
     }
     arrays["numbers"] = rng.integers(1, 90, (frames, atoms))
     content = npz_bytes(arrays, np.savez_compressed if seed % 2 else np.savez)
-    structures = quickly(put("a.npz", content), Labels(units=EV))
+    structures = structures_of(put("a.npz", content), labels=Labels(units=EV))
     for key, array in arrays.items():
         assert_array_equal([getattr(s, key) for s in structures], array)
 

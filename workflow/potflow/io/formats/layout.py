@@ -125,7 +125,8 @@ def _place_other(layout: Layout, key: str, column: Column, dialect: Dialect) -> 
         for row in fitting[label]
     ):
         wanted = (frames, *fitting[labels[0]][0])
-        cause = f"has shape {shape}, not {wanted}. Mend or remove it"
+        alone = isinstance(column, OneRow)
+        cause = f"has shape {shape[alone:]}, not {wanted[alone:]}. Mend or remove it"
         cause = f"`{key}` {cause if column.dtype.kind in 'fiu' else _NOT_PLAIN}"
         if key.lower() in PLAIN_NAMES[labels[0]] or key in dialect.own_keys.values():
             raise ValueError(cause)
