@@ -1,0 +1,100 @@
+"""Walks an HDF5 file, and reads nothing that lies outside it. A fault raises ValueError."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from potflow.io.formats.columns import Sliced
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+# h5py picks among these by where in the library the damage was met.
+DAMAGE = (OSError, RuntimeError, KeyError, TypeError, ValueError, OverflowError)
+_MAX_CHUNK_BYTES = 1 << 30
+_MAX_TEXT_BYTES = 1 << 12
+_MAX_DEPTH = 64
+
+
+class UnfitError(ValueError):
+    """The file is whole, but is not read. Its message has the cause and the remedy."""
+
+
+class Dataset(Sliced):
+    def __init__(self, dataset: Any) -> None:
+        import h5py
+
+        super().__init__(dataset)
+        self._dataset = dataset
+        if self.dtype.itemsize > _MAX_TEXT_BYTES:
+            self.dtype = np.dtype(object)
+        elif self.dtype.hasobject and h5py.check_string_dtype(self.dtype):
+            self.dtype = np.dtype("S8")  # text of varying length, which h5py gives as objects
+
+    def whole(self) -> Any:
+        self._check_stored()
+        return _as_text(super().whole())
+
+    def rows(self) -> Iterator[Any]:
+        self._check_stored()
+        return map(_as_text, super().rows())
+
+    def unit(self) -> Any:
+        attributes = self._dataset.attrs
+        return next((attributes[key] for key in ("units", "unit") if key in attributes), None)
+
+    def _check_stored(self) -> None:
+        """What was never written would be read as zeros, and as many as the shape may claim."""
+        own = self._dataset
+        if own.chunks is None:
+            whole = own.id.get_storage_size() >= own.size * own.dtype.itemsize
+        elif math.prod(own.chunks) * own.dtype.itemsize > _MAX_CHUNK_BYTES:
+            raise UnfitError(f"`{own.name}` has chunks of over 1 GiB. Save it with smaller ones")
+        else:
+            counts = (-(-size // chunk) for size, chunk in zip(own.shape, own.chunks, strict=True))
+            whole = own.id.get_num_chunks() >= math.prod(counts)
+        if not whole:
+            raise UnfitError(f"`{own.name}` was not written in full. Make the file again")
+
+
+def _as_text(value: Any) -> Any:
+    return value.astype("S") if isinstance(value, np.ndarray) and value.dtype.hasobject else value
+
+
+def groups_of(root: Any) -> Iterator[tuple[str, dict[str, Dataset]]]:
+    """The path and datasets of each group, once, in the order of their names."""
+    return _walk(root, set(), 0)
+
+
+def _walk(group: Any, seen: set[int], depth: int) -> Iterator[tuple[str, dict[str, Dataset]]]:
+    import h5py
+
+    address = h5py.h5o.get_info(group.id).addr
+    if address in seen:
+        return
+    seen.add(address)
+    if depth > _MAX_DEPTH:
+        raise UnfitError(f"groups nested past the limit of {_MAX_DEPTH}. Flatten them")
+    datasets, inner = {}, []
+    for name in sorted(group):
+        # A soft link may lead on through an external one.
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise _elsewhere(group, name, "a link")
+        item = group[name]
+        if isinstance(item, h5py.Group):
+            inner.append(name)
+        elif isinstance(item, h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise _elsewhere(group, name, "stored in another file")
+            if item.shape is not None:
+                datasets[name] = Dataset(item)
+    yield group.name, datasets
+    for name in inner:
+        yield from _walk(group[name], seen, depth + 1)
+
+
+def _elsewhere(group: Any, name: str, what: str) -> UnfitError:
+    return UnfitError(
+        f"`{group.name.rstrip('/')}/{name}` is {what}, which is not followed. "
+        "Copy the data into the file, or name the file that holds it"
+    )
