@@ -49,12 +49,20 @@ _SIZES = {
         "stress": _ratios(3, "3") | _PRESSURE,
     }.items()
 }
+for _atomic in ("a.u.", "a.u", "au", "atomic"):
+    _SIZES["energy"][_atomic], _SIZES["length"][_atomic] = units.Hartree, units.Bohr
+    _SIZES["forces"][_atomic] = units.Hartree / units.Bohr
+    _SIZES["stress"][_atomic] = units.Hartree / units.Bohr**3
 _CHOICES = {
     "energy": ", ".join(_ENERGY),
     "length": ", ".join(_LENGTH),
     "forces": "an energy over a length, such as Hartree/Bohr",
     "stress": f"{', '.join(_PRESSURE)}, or an energy over a volume, such as eV/angstrom^3",
 }
+
+
+def is_unit(quantity: str, name: str) -> bool:
+    return _plain(name) in _SIZES[quantity]
 
 
 def unit_size(quantity: str, name: str) -> float:

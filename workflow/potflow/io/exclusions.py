@@ -14,9 +14,11 @@ from potflow.io.values import as_text
 
 _RULE = re.compile(r"={10,}")
 _INDEX = re.compile(r"([0-9]{1,18})(\s+\S.*)?")
-_COMMENT = re.compile(r"\s+#.*")
+# A file's name may hold a # too.
+_ENTRY = re.compile(r"(.*?(?:@\d+|\.\w+\"?))(?:\s+#.*)?|(.*?)(?:\s+#.*)?")
+_REMARK = re.compile(r"\s+#\s.*")
 # Any text can name a file, but these are more likely a list of numbers, or a sentence.
-_NO_NAME = re.compile(r"[-+\d\s.,;:eE]+|[^./@]*[\s,;][^./@]*|.*@\d+\s*[,;\t].*|.*\0.*")
+_NO_NAME = re.compile(r"[-+\d\s.,;:eE]+|[^./@]*[\s,;][^./@]*|.*@\d+\s*[,;\t].*|.*\0.*|<.*")
 
 
 @dataclass
@@ -73,7 +75,7 @@ def _entries(path: Path) -> list[int | str]:
         index = _INDEX.fullmatch(line.partition("#")[0].rstrip())
         if index and (rules or not index[2]):
             entries.append(int(index[1]))
-        elif not (rules or _NO_NAME.fullmatch(name := _COMMENT.sub("", line).strip('"'))):
+        elif not (rules or _NO_NAME.fullmatch(name := _name_in(line))):
             entries.append(name.removeprefix("./"))
         else:
             raise PotflowError(
@@ -85,3 +87,9 @@ def _entries(path: Path) -> list[int | str]:
     if not entries:
         warn(f"{path}: the list is empty, so it excludes nothing.")
     return entries
+
+
+def _name_in(line: str) -> str:
+    entry = _ENTRY.fullmatch(_REMARK.sub("", line))
+    assert entry
+    return (entry[1] or entry[2]).strip('"')

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from potflow.io.formats import extxyz
+from potflow.io.formats.comment import PAIR
 from potflow.io.formats.registry import AnyFrame
 from potflow.io.frames import Frame
 from potflow.io.lookalikes import likeness
@@ -72,7 +73,7 @@ def quoted(text: str) -> str:
 
 def _keys(comment: bytes) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for match in extxyz.PAIR.finditer(comment):
+    for match in PAIR.finditer(comment):
         key = as_text(match["key"].strip(b'"'))
         if key and key.lower() not in _GEOMETRY_KEYS:
             if match["value"] is None:

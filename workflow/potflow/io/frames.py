@@ -123,6 +123,9 @@ def _misfit(
         )
     if frame.qm9_index is not None and body[size].lstrip()[:1].isalpha():
         return f"more than the {size} atoms that it declares. Mend the count."
+    # A count that is too high can take in a whole frame, and end just where another starts.
+    if min(map(len, frame.atoms)) < 16 and any(map(atom_count, frame.atoms)):
+        return f"fewer than the {size} atoms that it declares. Mend the count."
     if len(after.split(None, 1)) > 1:
         return (
             f"after its {size} atoms, line {line} should start a frame with a count of atoms, but "

@@ -1,6 +1,7 @@
 """From a frame as its file has it to a checked structure in eV and Å, alike for every format."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -112,7 +113,8 @@ def _structure(
     if key := remarks.get("config_type"):
         structure.config_type = as_text(frame.info[key])
     if (key := remarks.get("charge")) and count_numbers(frame.info[key]) == 1:
-        structure.charge = float(_finite(frame.info[key], f"`{key}`", (1,))[0])
+        with suppress(ValueError):  # no label, and so no reason to refuse a frame
+            structure.charge = float(_finite(frame.info[key], key, (1,))[0])
     return structure
 
 

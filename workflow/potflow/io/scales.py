@@ -1,11 +1,13 @@
 """Settles the unit of each quantity: the file's word first, then the config's, then custom."""
 
 import math
+import re
 from typing import NamedTuple
 
 from potflow.io.labels import Labels
+from potflow.io.lookalikes import without_free
 from potflow.io.raw import Dialect
-from potflow.units import unit_size
+from potflow.units import is_unit, unit_size
 
 _POWERS_OF_LENGTH = {"forces": 1, "stress": 3, "virial": 0}
 
@@ -26,7 +28,7 @@ def scale_of(
     """Of the value under `key`. Raises ValueError if nothing says, and nothing is customary."""
     kind = "energy" if quantity == "virial" else quantity
     given = labels.units.get(quantity)
-    if stated := dialect.stated_by_key.get(key or "") or dialect.stated.get(quantity):
+    if stated := (key and _of_key(kind, key, dialect)) or dialect.stated.get(quantity):
         try:
             size = unit_size(kind, stated)
         except ValueError as error:
@@ -53,3 +55,19 @@ def scale_of(
         )
     unit = dialect.usual.get(quantity, "eV" if quantity == "energy" else "Å")
     return Scale(quantity, unit, unit_size(kind, unit), "custom")
+
+
+def _of_key(quantity: str, key: str, dialect: Dialect) -> str | None:
+    """The unit that the file gives this key, or that ends its name, as in `stress_GPa`."""
+    by_key = {name.lower(): unit for name, unit in dialect.stated_by_key.items()}
+    if unit := by_key.get(key.lower()) or by_key.get(without_free(key) or ""):
+        return unit
+    for start in re.finditer(r"[_(\[ -]", key):
+        ending = re.sub(r"_per_|_", "/", key[start.end() :].rstrip(")]"), flags=re.IGNORECASE)
+        ending = {"kcal": "kcal/mol", "kcalmol": "kcal/mol", "kjmol": "kJ/mol"}.get(
+            ending.lower(), ending
+        )
+        # Au is gold, `_atomic` may be a sum over free atoms, and `_pa` is also "per atom".
+        if ending not in ("Au", "atomic", "pa") and is_unit(quantity, ending):
+            return ending
+    return None

@@ -21,7 +21,8 @@ _ELEMENTS = {
 }
 _SEPARATORS = re.compile(rb"[\s\[\]{},]+")
 _NUMERIC = re.compile(rb"[-+]?(\.?\d\S*|nan|inf(inity)?|\*+)", re.IGNORECASE)
-FLAGS = {b"t": True, b"true": True, b"1": True, b"f": False, b"false": False, b"0": False}
+FLAGS = dict.fromkeys(b"t true .t. .true. yes 1 1.0".split(), True)
+FLAGS |= dict.fromkeys(b"f false .f. .false. no 0 0.0".split(), False)
 
 
 class Words(NamedTuple):

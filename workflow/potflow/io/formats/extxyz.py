@@ -7,59 +7,61 @@ number for text, and it refuses a stress of six components.
 import re
 from collections.abc import Mapping
 
+import numpy as np
+from ase.cell import Cell
+from numpy.typing import NDArray
+
 from potflow.io.choosing import find_key
+from potflow.io.formats.comment import comment_pairs
 from potflow.io.formats.stated import dialect_of
 from potflow.io.frames import Frame
 from potflow.io.raw import Dialect, RawFrame
-from potflow.io.values import FLAGS, Words, as_text, parse_elements, words_of
-
-PAIR = re.compile(
-    rb"""(?P<key>"[^"]*"|[^\s="]+)
-    (?:\s*+=\s*+(?P<value>
-        "(?:[^"\\]++|\\.)*+" | '[^']*' | \{[^{}]*\} | \[(?:[^\[\]]++|\[[^\[\]]*\])*+\] | \S+
-    ))?""",
-    re.VERBOSE,
+from potflow.io.values import (
+    FLAGS,
+    Words,
+    as_text,
+    count_numbers,
+    parse_elements,
+    to_floats,
+    words_of,
 )
+from potflow.structure import Floats
+
 _EXTXYZ = Dialect("extxyz")
+_ONCE_CP2K = Dialect("extxyz with the keys of CP2K", asks={"energy": "Hartree"})
+_CP2K_STAMP = re.compile(rb"\bi = +\d+, (time = +\S+, )?E = ")
 _PLAIN_COLUMNS = b"species:S:1:pos:R:3"
 _SPECIES = ("species", "Z", "symbols", "element", "numbers")
 _POSITIONS = ("pos", "positions")
+_COMPONENTS = ("fx", "fy", "fz")
 _QUOTED_WORD = re.compile(rb'"[^"]*"|\S+')
 
 
 def parse(frame: Frame) -> RawFrame:
     """Raises ValueError with the cause of a fault."""
-    info = comment_pairs(frame)
+    if _CP2K_STAMP.search(frame.comment, 0, 400):
+        raise ValueError("this is a frame of CP2K. Keep CP2K's files apart, as it wrote them")
+    info = comment_pairs(frame.comment)
     columns = columns_of(frame, info)
     species, positions = geometry_columns(columns)
     if columns[species].width != 1 or columns[positions].width != 3:
         raise ValueError(f"`{species}` must be one column and `{positions}` three. Mend them")
-    lattice = find_key(info, "Lattice", "cell")
+    if all(name in columns for name in _COMPONENTS) and not find_key(columns, "forces", "force"):
+        rows = zip(*(columns[name].words for name in _COMPONENTS), strict=True)
+        columns["forces"] = Words([word for row in rows for word in row], 3)
+    once_cp2k = "i" in info and "E" in info and not find_key(info, "energy")
     return RawFrame(
         frame.file,
         frame.number,
-        dialect_of(_EXTXYZ, info),
-        numbers=parse_elements(columns[species].words),
+        dialect_of(_ONCE_CP2K if once_cp2k else _EXTXYZ, info),
+        numbers=_elements(columns, species),
         positions=columns[positions],
-        cell=info[lattice] if lattice and _is_cell(lattice, info[lattice]) else None,
+        cell=_cell(info),
         pbc=_pbc(info),
         info=info,
         arrays=columns,
         line=frame.line,
     )
-
-
-def comment_pairs(frame: Frame) -> dict[str, bytes]:
-    info: dict[str, bytes] = {}
-    for match in PAIR.finditer(frame.comment):
-        if (value := match["value"]) is not None:
-            key = as_text(match["key"].strip(b'"'))
-            if value.startswith(b'"') and not value.endswith(b'"'):
-                raise ValueError(f"the quotes after `{key}` are not closed. Close them")
-            value = value.strip(b"\"'")
-            if info.setdefault(key, value) != value:
-                raise ValueError(f"`{key}` is given twice, with different values. Keep one")
-    return info
 
 
 def declared_columns(info: Mapping[str, bytes]) -> dict[str, tuple[str, int]]:
@@ -98,9 +100,35 @@ def geometry_columns(columns: Mapping[str, object]) -> tuple[str, str]:
     return species, positions
 
 
-def _is_cell(key: str, value: bytes) -> bool:
-    """Under the name `cell`, a file may hold anything."""
-    return key.lower() == "lattice" or len(words_of(value)) == 9
+def _elements(columns: Mapping[str, Words], species: str) -> NDArray[np.uint8]:
+    words = columns[species].words
+    if species.lower() == "species" and words[0].isdigit():
+        # LAMMPS and OVITO write type numbers there, which would pass for H, He, Li and so on.
+        if other := find_key(columns, *_SPECIES[1:]):
+            return parse_elements(columns[other].words)
+        if {b"1", b"2"} <= set(words):
+            raise ValueError(
+                "`species` holds 1 and 2, which look like types. Write the elements' symbols, "
+                "or name the column `Z` if they are H and He"
+            )
+    return parse_elements(words)
+
+
+def _cell(info: Mapping[str, bytes]) -> bytes | Floats | None:
+    if lattice := find_key(info, "Lattice"):
+        return info[lattice]
+    # Under these names, a file may hold anything.
+    if not (key := find_key(info, "cell", "box")) or count_numbers(info[key]) not in (3, 6, 9):
+        return None
+    values = to_floats(info[key], f"`{key}`")
+    if len(values) == 6 and not (
+        values.min() > 0 and 20 < min(values[3:]) <= max(values[3:]) < 160
+    ):
+        raise ValueError(f"`{key}` is not three lengths and three angles. Give `Lattice`")
+    try:
+        return values if len(values) == 9 else Cell.new(values).array
+    except AssertionError:
+        raise ValueError(f"no cell has the angles of `{key}`. Give `Lattice`") from None
 
 
 def _pbc(info: Mapping[str, bytes]) -> list[bool | None] | None:

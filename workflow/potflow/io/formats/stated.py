@@ -1,4 +1,4 @@
-"""Units that a frame states among its own keys, as in `energy_unit=Hartree`."""
+"""Units that a frame states among its own keys, as in `energy_unit=Hartree` or `units=a.u.`."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,9 @@ from typing import Any
 
 from potflow.io.raw import Dialect
 from potflow.io.values import as_text
+from potflow.units import is_unit
 
-_UNIT_KEY = re.compile(r"(.+)[_-]units?|units?[_-](.+)", re.IGNORECASE)
+_UNIT_KEY = re.compile(r"(.+)[_-]units?|units?(?:[_-](.+))?", re.IGNORECASE)
 _QUANTITIES = {
     "energy": "energy",
     "e": "energy",
@@ -30,18 +31,25 @@ def dialect_of(usual: Dialect, info: Mapping[str, Any]) -> Dialect:
 
 def states_a_unit(key: str) -> bool:
     """That of a whole quantity, and not of one key."""
-    return any(of.lower() in _QUANTITIES for _, of in _unit_keys((key,)))
+    return any(not of or of in _QUANTITIES for _, of in _unit_keys((key,)))
 
 
 @lru_cache(maxsize=256)
 def _unit_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
-    """Each with what it is the unit of."""
+    """Each with what it is the unit of, in lower case, if it says."""
     matches = filter(None, map(_UNIT_KEY.fullmatch, keys))
-    return [(match[0], match[1] or match[2]) for match in matches]
+    return [(match[0], (match[1] or match[2] or "").lower()) for match in matches]
 
 
 @lru_cache(maxsize=256)
 def _stating(usual: Dialect, units: tuple[tuple[str, str], ...]) -> Dialect:
-    stated = {_QUANTITIES[of.lower()]: unit for of, unit in units if of.lower() in _QUANTITIES}
-    by_key = {**usual.stated_by_key, **dict(units)}
+    words = [word for of, text in units if not of for word in re.split(r"[\s,;]+", text)]
+    # A bare `a.u.` may or may not cover the positions, whose distances are checked in any case.
+    stated = {
+        quantity: word
+        for word in words
+        if (quantity := next((q for q in ("energy", "length", "forces") if is_unit(q, word)), None))
+    }
+    stated |= {_QUANTITIES[of]: unit for of, unit in units if of in _QUANTITIES}
+    by_key = {**usual.stated_by_key, **{of: unit for of, unit in units if of}}
     return replace(usual, stated={**usual.stated, **stated}, stated_by_key=by_key)

@@ -1,0 +1,53 @@
+"""The `key=value` pairs of an XYZ comment line, as programs write them and people type them."""
+
+import re
+
+from potflow.io.values import FLAGS, as_text, count_numbers
+from potflow.units import is_unit
+
+PAIR = re.compile(
+    rb"""(?P<key>"[^"]*"|[^\s="]+)
+    (?:\s*+=(?:
+        (?=\s++[A-Za-z_]\w*+=)  # no value, but the next pair
+      | \s*+(?P<value>
+          "(?:[^"\\]++|\\.)*+" | '[^']*' | \{[^{}]*\} | \[(?:[^\[\]]++|\[[^\[\]]*\])*+\] | \S+
+        )
+    ))?""",
+    re.VERBOSE,
+)
+_MOST_UNQUOTED = 200  # bytes: nine numbers with every digit
+
+
+def comment_pairs(comment: bytes) -> dict[str, bytes]:
+    """Numbers or flags after an unquoted value belong to it, and a unit becomes `<key>_unit`.
+
+    Raises ValueError with the cause of a fault.
+    """
+    info: dict[str, bytes] = {}
+    last, quoted = None, False
+    for match in PAIR.finditer(comment):
+        word, value = match["key"], match["value"]
+        if value is not None:
+            last, quoted = as_text(word.strip(b'"')), value[:1] in b"\"'[{"
+            if value.startswith(b'"') and not value.endswith(b'"'):
+                raise ValueError(f"the quotes after `{last}` are not closed. Close them")
+            value = value.strip(b"\"'")
+            if info.setdefault(last, value) != value:
+                raise ValueError(f"`{last}` is given twice, with different values. Keep one")
+        elif last and not quoted and _continues(last, info[last], word):
+            info[last] += b" " + word
+        else:
+            unit = as_text(word).strip("()[],;")
+            known = any(is_unit(quantity, unit) for quantity in ("energy", "stress"))
+            if last and known and count_numbers(info[last]):
+                info.setdefault(f"{last}_unit", unit.encode())
+            last = None
+    return info
+
+
+def _continues(key: str, value: bytes, word: bytes) -> bool:
+    if len(value) > _MOST_UNQUOTED:
+        return False
+    if key.lower() == "pbc":
+        return word.lower().strip(b",") in FLAGS
+    return bool(count_numbers(value) and count_numbers(word))
