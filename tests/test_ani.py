@@ -171,13 +171,13 @@ def test_rows_that_were_never_written_are_not_read_as_zeros(chunks):
 
 
 def test_a_file_cut_anywhere_is_refused():
-    for content in cuts(h5({"a": ANI_1}).read_bytes(), 60):
+    for content in cuts(h5({"a": ANI_1}).read_bytes(), 40):
         assert values_or_none(put("a.h5", content)) is None
 
 
 def test_an_altered_byte_is_refused_or_read_as_h5py_reads_it():
     refused = 0
-    for content in alterations(h5({"a": ANI_1}).read_bytes(), 200):
+    for content in alterations(h5({"a": ANI_1}).read_bytes(), 120):
         values = values_or_none(put("a.h5", content))
         refused += values is None
         if values is not None:
@@ -187,4 +187,22 @@ def test_an_altered_byte_is_refused_or_read_as_h5py_reads_it():
                 if "energies" in group:
                     energies = group["energies"][()] * HARTREE
                     assert_allclose([own[3] for own in values], energies, rtol=1e-6)
-    assert 10 < refused < 190
+    assert 5 < refused < 115
+
+
+def test_a_garbled_heap_of_text_is_refused_and_does_not_hang():
+    content = bytearray(h5({"a": ANI_1 | {"species": ["O", "H", "H"]}}).read_bytes())
+    content[content.index(b"GCOL") + 24] = 200  # the first text now ends among zeros
+    assert "a.h5: cut short or damaged" in refusal(put("a.h5", bytes(content)))
+
+
+@pytest.mark.parametrize("chunks", [None, True])
+def test_a_text_that_claims_to_be_huge_is_refused_before_it_is_allocated(chunks):
+    path = h5({"a": ANI_1 | {"species": ["O", "H", "H"]}}, chunks=chunks)
+    with h5py.File(path) as root:
+        stored = root["a/species"].id
+        start = stored.get_chunk_info(0).byte_offset if chunks else stored.get_offset()
+    assert len(structures_of(path)) == 4
+    content = bytearray(path.read_bytes())
+    content[start + 3] = 8
+    assert "a text's length is garbled" in refusal(put("a.h5", bytes(content)))

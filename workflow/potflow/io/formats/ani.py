@@ -1,9 +1,9 @@
 """HDF5 files of ANI-1, ANI-1x, ANI-1ccx and ANI-2x: a group for each molecule, formula or size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -35,22 +35,21 @@ def recognises(member: Member) -> bool:
 
 
 def read(member: Member) -> Iterator[RawFrame | Fault]:
-    import h5py
-
     with member.on_disk() as path:
         try:
-            # Many clusters' file systems have no locks.
-            with h5py.File(path, "r", locking=False) as root:
-                yield from _frames(root, member.name)
+            with closing(hdf5.groups_of(path)) as groups:
+                yield from _frames(groups, member.name)
         except hdf5.UnfitError as error:
             raise FrameError(f"{member.name}: {error}.") from None
         except hdf5.DAMAGE as error:
             raise damaged(member.name, error) from None
 
 
-def _frames(root: Any, file: str) -> Iterator[RawFrame | Fault]:
+def _frames(
+    groups: Iterable[tuple[str, dict[str, hdf5.Dataset]]], file: str
+) -> Iterator[RawFrame | Fault]:
     number = high = 0
-    for group, datasets in hdf5.groups_of(root):
+    for group, datasets in groups:
         if high_energy := datasets.get(_HIGH_ENERGY[0]):
             high += sum(high_energy.shape[:1])
         positions = datasets.get(_POSITIONS)

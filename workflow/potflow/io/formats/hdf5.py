@@ -1,12 +1,15 @@
 """Walks an HDF5 file, and reads nothing that lies outside it. A fault raises ValueError."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from potflow.io.compression import BUFFER_BYTES
 from potflow.io.formats.columns import Sliced
+from potflow.io.formats.hdf5_heaps import GuardedFile
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 # h5py picks among these by where in the library the damage was met.
@@ -21,11 +24,11 @@ class UnfitError(ValueError):
 
 
 class Dataset(Sliced):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, file: GuardedFile) -> None:
         import h5py
 
         super().__init__(dataset)
-        self._dataset = dataset
+        self._dataset, self._file = dataset, file
         if self.dtype.itemsize > _MAX_TEXT_BYTES:
             self.dtype = np.dtype(object)
         elif self.dtype.hasobject and h5py.check_string_dtype(self.dtype):
@@ -55,18 +58,31 @@ class Dataset(Sliced):
             whole = own.id.get_num_chunks() >= math.prod(counts)
         if not whole:
             raise UnfitError(f"`{own.name}` was not written in full. Make the file again")
+        if own.dtype.hasobject and not own.compression:  # which has a checksum of its own
+            pieces = [(own.id.get_offset(), own.id.get_storage_size())]
+            if own.chunks:
+                chunks = map(own.id.get_chunk_info, range(own.id.get_num_chunks()))
+                pieces = [(chunk.byte_offset, chunk.size) for chunk in chunks]
+            for start, size in pieces:
+                if start is not None and not own.shuffle and not own.fletcher32:
+                    self._file.check_lengths(start, size, BUFFER_BYTES)
 
 
 def _as_text(value: Any) -> Any:
     return value.astype("S") if isinstance(value, np.ndarray) and value.dtype.hasobject else value
 
 
-def groups_of(root: Any) -> Iterator[tuple[str, dict[str, Dataset]]]:
+def groups_of(path: Path) -> Generator[tuple[str, dict[str, Dataset]]]:
     """The path and datasets of each group, once, in the order of their names."""
-    return _walk(root, set(), 0)
+    import h5py
+
+    with GuardedFile(path) as file, h5py.File(file, "r") as root:
+        yield from _walk(root, file, set(), 0)
 
 
-def _walk(group: Any, seen: set[int], depth: int) -> Iterator[tuple[str, dict[str, Dataset]]]:
+def _walk(
+    group: Any, file: GuardedFile, seen: set[int], depth: int
+) -> Iterator[tuple[str, dict[str, Dataset]]]:
     import h5py
 
     address = h5py.h5o.get_info(group.id).addr
@@ -87,10 +103,10 @@ def _walk(group: Any, seen: set[int], depth: int) -> Iterator[tuple[str, dict[st
             if item.external or item.is_virtual:
                 raise _elsewhere(group, name, "stored in another file")
             if item.shape is not None:
-                datasets[name] = Dataset(item)
+                datasets[name] = Dataset(item, file)
     yield group.name, datasets
     for name in inner:
-        yield from _walk(group[name], seen, depth + 1)
+        yield from _walk(group[name], file, seen, depth + 1)
 
 
 def _elsewhere(group: Any, name: str, what: str) -> UnfitError:
