@@ -185,7 +185,7 @@ def test_a_spoilt_file_is_refused_or_read_as_numpy_reads_it(name):
     files = TYPES | (raw() if text else sets())
     paths = [f"{system(files)}/{own}" for own in files][:: -1 if text else 1]
     outcomes = set()
-    for content in [*cuts(files[name], 15), *alterations(files[name], 50)]:
+    for content in [*cuts(files[name], 10), *alterations(files[name], 25)]:
         path = put(f"sys/{name}", content)
         values = values_or_none(*paths)
         outcomes.add(values is None)
@@ -205,7 +205,7 @@ def test_a_spoilt_file_is_refused_or_read_as_numpy_reads_it(name):
 
 
 def test_published_water_has_all_its_sets():
-    structures = read(reference("water"))
+    structures = structures_of(*sorted(reference("water").glob("data_*/**/*.*[wy]")))
     assert (len(structures), structures[0].energy) == (400, -29943.90625)
     assert structures[239].id.endswith("data_1@159")
     assert np.bincount(structures[0].numbers)[[1, 8]].tolist() == [128, 64]

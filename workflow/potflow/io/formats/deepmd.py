@@ -16,7 +16,7 @@ from potflow.io.formats.deepmd_tables import Misfit, Rows, count_lines, lines_of
 from potflow.io.limits import MAX_ATOMS
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Dialect, Fault, FrameError, RawFrame, at
-from potflow.io.values import parse_elements, to_floats
+from potflow.io.values import parse_elements, parse_floats, to_floats
 
 _DEEPMD = Dialect(
     "DeePMD", stated={"energy": "eV", "length": "Å", "forces": "eV/Å", "virial": "eV"}, twins=True
@@ -92,7 +92,7 @@ class _System:
         self._file, self._periodic = file, "nopbc" not in top
         self._symbols = _words(top["type_map"])
         try:
-            types = to_floats(b" ".join(_words(top["type"])), "type.raw")
+            types = parse_floats(_words(top["type"]), "type.raw")
             self._types, self.size = types, len(types)
             self._numbers: NDArray[np.uint8] | None = None
         except ValueError as error:
@@ -135,10 +135,7 @@ class _System:
             real = types != _VIRTUAL
             numbers = self._elements(types[real], _MIXED)
             for key in row.keys() & {"coord", "force"}:
-                values = to_floats(row[key], key)
-                if len(values) != 3 * self.size:
-                    raise ValueError(f"{key} has {len(values)} values. Mend that row")
-                row[key] = values.reshape(-1, 3)[real]
+                row[key] = to_floats(row[key], key).reshape(-1, 3)[real]
         info = {key: value for key, value in row.items() if key in ("energy", "virial")}
         arrays = {"force": row["force"]} if "force" in row else {}
         geometry = numbers, row["coord"], row.get("box"), self._periodic

@@ -10,12 +10,13 @@ from potflow.io.formats.npy import Npy
 from potflow.io.limits import MAX_LINE_BYTES
 from potflow.io.member import Kept
 from potflow.io.raw import FrameError
+from potflow.io.values import Words
 
 _BYTES_PER_NUMBER = 48  # NumPy writes 26
 
 
 class Rows(NamedTuple):
-    """A row is an array, or a line that is parsed later, or a Misfit."""
+    """A row is an array, or words that are parsed later, or a Misfit."""
 
     name: str
     frames: int
@@ -70,11 +71,9 @@ def rows_of(member: Kept, width: int) -> Rows:
     )
 
 
-def _text_rows(member: Kept, width: int) -> Iterator[bytes | Misfit]:
-    for line in lines_of(member, width):
-        count = len(line.split())
-        yield (
-            line
-            if count == width
-            else Misfit(f"its row in {member.name} has {count} numbers, not {width}")
-        )
+def _text_rows(member: Kept, width: int) -> Iterator[Words | Misfit]:
+    for words in map(bytes.split, lines_of(member, width)):
+        if len(words) == width:
+            yield Words(words, width)
+        else:
+            yield Misfit(f"its row in {member.name} has {len(words)} numbers, not {width}")
