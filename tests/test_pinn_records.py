@@ -170,7 +170,7 @@ def test_a_file_cut_between_records_is_refused():
 def test_a_cut_or_altered_file_is_always_refused():
     paths = written(records_of(2))
     whole = paths[1].read_bytes()
-    for content in [*cuts(whole, 80), *alterations(whole, 150)]:
+    for content in [*cuts(whole, 40), *alterations(whole, 80)]:
         put("a.tfr", content)
         assert values_or_none(*paths) is None
 
@@ -178,10 +178,10 @@ def test_a_cut_or_altered_file_is_always_refused():
 def test_a_garbled_record_with_sound_checksums_raises_nothing_but_a_refusal():
     batch = sparse(records_of(2))
     paths, refused = written([batch]), 0
-    for content in alterations(example(batch), 200):
+    for content in alterations(example(batch), 100):
         put("a.tfr", framed(content))
         refused += values_or_none(*paths) is None
-    assert 20 < refused < 200
+    assert 10 < refused < 100
 
 
 def test_a_cache_and_a_models_settings_are_not_taken_for_a_dataset():

@@ -41,6 +41,7 @@ def read(member: Member) -> Iterator[RawFrame | Fault]:
         columns = {
             entry.removesuffix(".npy"): Npy(partial(archive.open, entry), f"{name}/{entry}")
             for entry in archive.namelist()
+            if entry.endswith(".npy")
         }
         dialect = _dialect(columns)
         try:
