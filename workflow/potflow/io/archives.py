@@ -94,9 +94,8 @@ class _Level:
     def _of_zip(self, outer: Member) -> Iterator[Member]:
         with outer.on_disk() as path, open_zip(path, outer.name) as archive:
             entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
-            if entries and all(
-                e.filename.endswith(".npy") and "/" not in e.filename for e in entries
-            ):
+            arrays = [e.filename.endswith(".npy") and "/" not in e.filename for e in entries]
+            if any(arrays) and (all(arrays) or outer.place.lower().endswith(".npz")):
                 yield replace(outer, path=path, compressed=False)  # an npz file
                 return
             for entry in entries:
