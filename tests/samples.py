@@ -1,8 +1,12 @@
 """Small data files for tests, and the shortest way through the data stages."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import tarfile
+import zipfile
 from dataclasses import replace
 from itertools import combinations, islice
 from pathlib import Path
@@ -12,6 +16,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
+from backports import zstd
 
 from potflow.config import Dataset
 from potflow.config_file import check_settings
@@ -27,6 +32,14 @@ from potflow.structure import Structure
 REPOSITORY = Path(__file__).resolve().parents[1]
 DEMO = REPOSITORY / "config/demo/qm9-demo.tar.bz2"
 LABELS = ("energy", "forces", "stress")
+COMPRESSORS = {
+    "": bytes,
+    ".gz": lambda data: gzip.compress(data, mtime=0),
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": lambda data: zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1}),
+}
+CELL = 'Lattice="4 0 0 0 3 0 0 0 2"'
 
 # QM9's molecule 3.
 QM9_WATER = """\
@@ -44,6 +57,16 @@ InChI=1S/H2O/h1H2\tInChI=1S/H2O/h1H2
 
 def qm9_text(index=3):
     return QM9_WATER.format(index=index)
+
+
+def dimer_text(keys="energy=-1.5", **columns):
+    """A frame of CO. Each column has the words of the C; the O has zeros."""
+    declared = "".join(f":{name}:R:{len(words.split())}" for name, words in columns.items())
+    words = " ".join(columns.values())
+    return (
+        f"2\nProperties=species:S:1:pos:R:3{declared} {keys}\n"
+        f"C 0 0 0 {words}\nO 1.25 0 0{' 0' * len(words.split())}\n"
+    )
 
 
 def reference(name):
@@ -72,6 +95,14 @@ def tar_bytes(members):
     return buffer.getvalue()
 
 
+def zip_bytes(members, compression=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, compression)
+    return buffer.getvalue()
+
+
 def put(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +126,17 @@ def molecules(count, seed=0, sizes=(2, 9)):
         )
         for size in rng.integers(*sizes, count)
     ]
+
+
+def rattled(atoms, count, energy=0.0, seed=0, spread=0.03):
+    """Copies on springs, so distances and forces are plausible. `energy` is for each atom."""
+    rng, stiffness, frames = np.random.default_rng(seed), 20.0, []
+    for moves in rng.normal(0, spread, (count, len(atoms), 3)).round(6):
+        moved = atoms.copy()
+        moved.positions += moves
+        total = energy * len(atoms) + stiffness / 2 * np.sum(moves**2)
+        frames.append(labelled(moved, energy=total, forces=-stiffness * moves))
+    return frames
 
 
 def crystals(dress_of):
@@ -148,6 +190,25 @@ def structures_in(folder="decoded"):
 def read(*sources, **options):
     decode_sources(*sources, **options)
     return structures_in()
+
+
+def read_one(text, **options):
+    (structure,) = read(put("a.xyz", text), **options)
+    return structure
+
+
+def assert_same(structures, frames, atol=0.0):
+    """That the structures have the geometry and the labels of these `Atoms`, and no others."""
+    for structure, atoms in zip(structures, frames, strict=True):
+        assert structure.numbers.tolist() == atoms.numbers.tolist()
+        assert structure.pbc.tolist() == atoms.pbc.tolist()
+        expected = {"positions": atoms.positions, "cell": atoms.cell.array}
+        expected |= {label: atoms.calc.results.get(label) for label in LABELS}
+        for name, values in expected.items():
+            if values is None:
+                assert getattr(structure, name) is None, name
+            else:
+                np.testing.assert_allclose(getattr(structure, name), values, 0, atol, err_msg=name)
 
 
 def refusal(*sources, **options):

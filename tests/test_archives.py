@@ -2,20 +2,32 @@
 
 import bz2
 import gzip
-import lzma
 import random
+import tarfile
+import tempfile
+import zipfile
 from pathlib import Path
 
 import indexed_bzip2
 import pytest
 
 from potflow.io.streams import blocks_cover_file
-from samples import extxyz_text, molecules, put, qm9_text, read, refusal, tar_bytes
+from samples import (
+    COMPRESSORS,
+    extxyz_text,
+    molecules,
+    put,
+    qm9_text,
+    read,
+    refusal,
+    tar_bytes,
+    zip_bytes,
+)
 
-COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 # With more than one thread, another library reads bzip2.
-READERS = [(".gz", 1), (".xz", 1), (".bz2", 1), (".bz2", 2)]
+READERS = [(".gz", 1), (".xz", 1), (".zst", 1), (".bz2", 1), (".bz2", 2)]
 MEMBERS = {f"m{n}.xyz": qm9_text(n) for n in range(1, 4)}
+PACKERS = {"tar": tar_bytes, "zip": zip_bytes}
 TEXT = extxyz_text(molecules(20)).encode()
 
 
@@ -65,15 +77,70 @@ def test_members_may_be_packed_themselves_and_have_any_name():
     ]
 
 
-def test_members_that_could_be_data_are_warned_of_and_clutter_is_not(caplog):
-    others = {"README": "x", "notes.txt": "x", "__MACOSX/._m1.xyz": "\0", "OUTCAR": "x"}
-    assert len(ids(put("a.tar", tar_bytes(MEMBERS | others)))) == 3
+@pytest.mark.parametrize(
+    "method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+)
+def test_a_zip_is_known_by_content_and_read_without_being_unpacked(method):
+    assert ids(put("download", zip_bytes(MEMBERS, method))) == [f"download/{m}@0" for m in MEMBERS]
+    assert list(Path().rglob("*.xyz")) == []
+
+
+@pytest.mark.parametrize("outer", PACKERS)
+@pytest.mark.parametrize("inner", PACKERS)
+def test_archives_may_lie_in_each_other(outer, inner):
+    packed = PACKERS[inner]({"d/frames": COMPRESSORS[".zst"](TEXT)})
+    structures = read(put("a", PACKERS[outer]({"b.xz": COMPRESSORS[".xz"](packed)})))
+    assert structures[0].id == "a/b.xz/d/frames@0"
+    assert [s.energy for s in structures] == [a.get_potential_energy() for a in molecules(20)]
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_members_that_could_be_data_are_warned_of_and_clutter_is_not(kind, caplog):
+    clutter = ["README", "d/LICENSE", "notes.txt", "__MACOSX/._m1.xyz", "._m2.xyz", ".DS_Store"]
+    members = MEMBERS | dict.fromkeys([*clutter, "results.dat"], "\0\5\26\7")
+    assert len(ids(put("a", PACKERS[kind](members)))) == 3
     (warning,) = caplog.messages
-    assert warning.startswith("a.tar/OUTCAR: not read")
+    assert warning.startswith("a/results.dat: not read")
 
 
-def test_an_archive_without_data_is_refused():
-    assert "a.tar: holds no .xyz" in refusal(put("a.tar", tar_bytes({"README": "x"})))
+@pytest.mark.parametrize("kind", PACKERS)
+@pytest.mark.parametrize(("content", "cause"), [("", "empty"), ("<html>Log in", "a web page")])
+def test_a_member_whose_name_promises_data_is_not_passed_over(kind, content, cause):
+    message = refusal(put("a", PACKERS[kind](MEMBERS | {"m4.xyz": content})))
+    assert message.startswith("a/m4.xyz: ") and cause in message
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+@pytest.mark.parametrize("members", [{"README": "x"}, {}])
+def test_an_archive_without_data_is_refused(kind, members):
+    assert refusal(put("a", PACKERS[kind](members))).startswith("a: ")
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_nothing_is_written_where_members_names_point(kind, tmp_path, monkeypatch):
+    for folder in ("deep/project", "deep/scratch"):
+        Path(folder).mkdir(parents=True)
+    monkeypatch.chdir("deep/project")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "deep/scratch"))
+    # An inner zip must be copied to the disk to be read.
+    inner = zip_bytes({"../in.xyz": qm9_text()})
+    names = ["../up.zip", "../../top.zip", f"{tmp_path}/absolute.zip", "kept"]
+    path, kept = put("a", PACKERS[kind](dict.fromkeys(names, inner))), put("kept", "mine")
+    assert len(ids(path)) == len(names)
+    left = {p.name for p in tmp_path.rglob("*") if p.is_file() and p.parent.name != "decoded"}
+    assert (left, kept.read_text()) == ({"a", "kept"}, "mine")
+
+
+def test_a_link_in_a_tar_is_not_followed(caplog):
+    link = tarfile.TarInfo("link.xyz")
+    link.type, link.linkname = tarfile.SYMTYPE, str(put("outside.xyz", qm9_text()).resolve())
+    assert len(ids(put("a.tar", link.tobuf() + tar_bytes(MEMBERS)))) == 3
+    assert "a.tar/link.xyz: not read" in caplog.text
+
+
+@pytest.mark.parametrize("size", [4, 100, 600, -23, -1])
+def test_a_cut_zip_is_refused(size):
+    assert_called_damaged(put("a.zip", zip_bytes(MEMBERS)[:size]))
 
 
 def test_a_member_packed_twice_is_refused():

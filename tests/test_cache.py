@@ -47,7 +47,7 @@ GEOMETRIES = {
 @pytest.fixture
 def small_tasks(monkeypatch):
     monkeypatch.setattr("potflow.data.cache.TASK_ATOMS", 20)
-    monkeypatch.setattr("potflow.data.decode.TASK_ATOMS", 20)
+    monkeypatch.setattr("potflow.data.intake.TASK_ATOMS", 20)
 
 
 def mixed():

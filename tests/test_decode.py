@@ -4,11 +4,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from ase.build import bulk
+from ase.build import bulk, molecule
 from numpy.testing import assert_array_equal
 
 from potflow.data.catalogue import Catalogue
-from potflow.data.decode import read_tables
+from potflow.data.shards import read_tables
 from potflow.data.table import Table
 from potflow.errors import PotflowError
 from samples import (
@@ -18,9 +18,11 @@ from samples import (
     labelled,
     molecules,
     put,
+    rattled,
     read,
     refusal,
     structures_in,
+    warnings_in,
 )
 
 
@@ -31,7 +33,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_tasks(monkeypatch):
-    monkeypatch.setattr("potflow.data.decode.TASK_ATOMS", 20)
+    monkeypatch.setattr("potflow.data.intake.TASK_ATOMS", 20)
 
 
 def test_the_demo_has_the_molecules_that_its_readme_counts():
@@ -45,9 +47,14 @@ def test_the_demo_has_the_molecules_that_its_readme_counts():
 def test_counts_tell_what_was_read_and_which_labels_it_has():
     frames = [*molecules(3), labelled(bulk("Si"), energy=-1, stress=[1, 2, 3, 4, 5, 6])]
     counts = decode_sources(put("a.xyz", extxyz_text(frames)), exclude=[put("x", "a.xyz@0")])
+    keys = {(row["key"], row["unit"]): row["structures"] for row in counts.pop("keys")}
+    assert (keys["energy", "eV"], keys["forces", "eV/Å"]) == (3, 2)
     assert counts == {
+        "formats": {"extxyz": 3},
         "read": 4,
         "excluded": 1,
+        "unconverged": 0,
+        "skipped": 0,
         "structures": 3,
         "atoms": sum(map(len, frames[1:])),
         "with_energy": 3,
@@ -80,17 +87,15 @@ def test_cores_and_shards_change_nothing(small_tasks):
 
 
 def test_workers_pool_what_they_know_of_a_files_labels(small_tasks, caplog):
-    frames = molecules(80)
+    frames = rattled(molecule("CH4"), 80)
     for atoms in frames:
-        atoms.info["gap_energy"] = 1.0
+        atoms.info["binding_energy"] = 1.0
         atoms.arrays["REF_forces"] = atoms.calc.results.pop("forces")
     for atoms in frames[:-1]:
-        atoms.cell = [9, 9, 9]
-        labelled(atoms, stress=[1, 2, 3, 4, 5, 6])
+        del atoms.calc.results["energy"]
     assert decode_sources(put("a.xyz", extxyz_text(frames)), threads=2)["with_energy"] == 1
-    energy, forces = caplog.messages
-    assert "79 of 80 structures have no energy" in energy
-    assert "`keys: {forces: REF_forces}`" in forces
+    assert "79 of 80 structures have no energy" in warnings_in(caplog)[-1]
+    assert caplog.text.count("`REF_forces` gives the forces") == 1
 
 
 def test_the_catalogue_joins_shards_of_different_elements(small_tasks):

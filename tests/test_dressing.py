@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.build import molecule
 
 from potflow.config import Dressing
 from potflow.data.catalogue import Catalogue
@@ -16,7 +17,7 @@ ATOMS = {"H": -13.5, "O": -2040.25}
 # Bound by 1 eV for each H and 2 eV for each O, which a fit takes into the dress.
 BOUND = {"H": -14.5, "O": -2042.25}
 MOLECULES = [
-    labelled(Atoms(formula), energy=sum(BOUND[symbol] for symbol in Atoms(formula).symbols))
+    labelled(molecule(formula), energy=sum(BOUND[symbol] for symbol in Atoms(formula).symbols))
     for formula in ("H2O", "H2", "O2")
 ]
 
@@ -51,9 +52,8 @@ def test_isolated_atoms_stay_out_of_the_structures_and_their_counts(kind):
 
 def test_published_solvents_have_three_isolated_atoms():
     path = reference("mixed/solvents/solvent_xtb_train_200.xyz")
-    counts = decode_sources(path, keys={"energy": "energy_xtb", "forces": "forces_xtb"})
+    counts = decode_sources(path)
     assert (counts["structures"], list(counts["isolated_atoms"])) == (200, ["H", "C", "O"])
-    assert "`keys: {energy: energy_xtb}`" in refusal(path, keys={"forces": "forces_xtb"})
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_given_energies_are_in_the_datasets_unit(caplog):
 
 @pytest.mark.parametrize("without_energy", [0, 5])
 def test_energies_in_another_unit_are_warned_of(without_energy, caplog):
-    others = [labelled(Atoms("H2"), forces=np.ones((2, 3)))] * without_energy
+    others = [labelled(molecule("H2"), forces=np.ones((2, 3)))] * without_energy
     dress_for({"H": -0.5, "O": -75.0}, others)
     assert "more than any binding" in caplog.messages[-1]
 

@@ -1,9 +1,10 @@
 """An exclusion list drops what it names, and says so when it names nothing."""
 
 import pytest
+from ase.build import molecule
 
 from potflow.io.exclusions import read_exclusions
-from samples import extxyz_text, molecules, put, qm9_text, read, reference, refusal, tar_bytes
+from samples import extxyz_text, put, qm9_text, rattled, read, reference, refusal, tar_bytes
 
 RULE = "=" * 60
 TABLE = f"""
@@ -25,8 +26,8 @@ def with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The files' names differ from their indices on purpose.
     put("q.tar", tar_bytes({f"{5 - index}.xyz": qm9_text(index) for index in range(1, 5)}))
-    put("d/run #1.xyz", extxyz_text(molecules(2)))
-    put("d/b.xyz", extxyz_text(molecules(2)))
+    put("d/run #1.xyz", extxyz_text(rattled(molecule("H2O"), 2)))
+    put("d/b.xyz", extxyz_text(rattled(molecule("H2O"), 2)))
 
 
 def dropped(source, text):
@@ -62,6 +63,20 @@ def test_an_id_drops_a_frame_and_a_name_drops_a_file(line, ids, caplog):
     assert not caplog.messages
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "d/b.xyz@1\r\n\r\n".encode("utf-8-sig"),
+        "d/b.xyz@1\r\n".encode("utf-16"),
+        "# größer\n\td/b.xyz@1\t".encode("latin-1"),
+        b'"d/b.xyz@1"',
+    ],
+)
+def test_how_a_list_was_saved_changes_nothing(content, caplog):
+    assert dropped("d", content) == ["d/b.xyz@1"]
+    assert not caplog.messages
+
+
 def test_an_excluded_frame_need_not_be_readable():
     put("a.xyz", "1\nenergy=nan\nH 0 0 0\n1\nenergy=1\nH 0 0 0\n")
     assert [s.id for s in read("a.xyz", exclude=[put("list.txt", "a.xyz@0")])] == ["a.xyz@1"]
@@ -89,7 +104,6 @@ def test_a_list_that_misses_its_mark_is_warned_of(source, text, warning, caplog)
         ("1\n2 3\n", "list.txt, line 2: '2 3'"),
         ("1-3\n", "list.txt, line 1"),
         ("<html>\n", "list.txt, line 1"),
-        ("1\n".encode("utf-16"), "Save the list as UTF-8"),
         ("1\n2\n3\n4\n", "every structure is excluded"),
     ],
 )
@@ -98,4 +112,4 @@ def test_a_list_that_cannot_be_meant_is_refused(content, cause):
 
 
 def test_an_absent_list_is_refused():
-    assert refusal("d", exclude=["list.txt"]).startswith("list.txt: No such file")
+    assert refusal("d", exclude=["list.txt"]).startswith("list.txt: no such file")

@@ -9,6 +9,7 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.testing import assert_allclose, assert_array_equal
 
 from samples import (
+    CELL,
     DEMO,
     extxyz_text,
     first_members,
@@ -17,12 +18,12 @@ from samples import (
     put,
     qm9_text,
     read,
+    read_one,
     reference,
     refusal,
     tar_bytes,
 )
 
-CELL = 'Lattice="2 0 0 0 3 0 0 0 4"'
 FORCES = "Properties=species:S:1:pos:R:3:forces:R:3"
 
 
@@ -33,11 +34,6 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def frame(comment="energy=-1.5", atom="H 0 0 0"):
     return f"1\n{comment}\n{atom}\n"
-
-
-def read_one(text, **options):
-    (structure,) = read(put("a.xyz", text), **options)
-    return structure
 
 
 @pytest.mark.parametrize(
@@ -74,11 +70,17 @@ def test_other_qm9_properties_are_refused_with_the_reason(key, reason):
     assert "U0, U, H, G or ZPVE" in message
 
 
-def test_qm9s_units_can_be_stated_but_not_contradicted():
-    assert read_one(qm9_text(), units={"energy": "Ha"}).energy == -76.404702 * units.Hartree
-    assert "in Hartree" in refusal("a.xyz", units={"energy": "eV"})
-    assert "in angstrom" in refusal("a.xyz", units={"length": "bohr"})
-    assert "QM9 has no forces" in refusal("a.xyz", keys={"forces": "F"})
+def test_qm9s_own_units_win_over_the_config_with_a_warning(caplog):
+    stated = read_one(qm9_text(), units={"energy": "Ha"})
+    assert not caplog.messages
+    overruled = read_one(qm9_text(), units={"energy": "eV", "length": "bohr"})
+    assert stated.energy == overruled.energy == -76.404702 * units.Hartree
+    assert_array_equal(stated.positions, overruled.positions)
+    assert "energy in Hartree" in caplog.text and "length in Å" in caplog.text
+
+
+def test_qm9_has_no_forces_to_name():
+    assert "no frame has `F`" in refusal(put("a.xyz", qm9_text()), keys={"forces": "F"})
 
 
 @pytest.mark.parametrize("spelling", ["6.931336*^-4", "6.931336D-04", "6.931336E-4"])
@@ -145,134 +147,9 @@ def test_published_carbon_has_its_forces_and_virials():
         'virial="-24 -144 -120 -144 -48 -96 -120 -96 -72"',
     ],
 )
-@pytest.mark.parametrize("cell", [CELL, 'Lattice="0 3 0 2 0 0 0 0 4"'])
+@pytest.mark.parametrize("cell", [CELL, 'Lattice="0 3 0 4 0 0 0 0 2"'])
 def test_stress_and_virial_come_out_in_ases_sign_and_order(cell, label):
     assert_allclose(read_one(frame(f"energy=0 {cell} {label}")).stress, [1, 2, 3, 4, 5, 6])
-
-
-@pytest.mark.parametrize("label", ['stress="1 1 1 0 0 0"', 'virial="-24 -24 -24 0 0 0"'])
-def test_forces_and_stress_follow_the_units_of_energy_and_length(label):
-    text = frame(f"energy=2 {CELL} {label} {FORCES}", "H 1 0 0 3 0 0")
-    structure = read_one(text, units={"energy": "Hartree", "length": "Bohr"})
-    assert structure.energy == pytest.approx(2 * 27.211386)
-    assert structure.positions[0, 0] == pytest.approx(0.5291772)
-    assert structure.cell[2, 2] == pytest.approx(4 * 0.5291772)
-    assert structure.forces[0, 0] == pytest.approx(3 * 51.42207)
-    assert structure.stress[0] == pytest.approx(183.6315)
-
-
-def test_a_named_key_wins_over_the_usual_one():
-    comment = f'energy=1 E=2 {CELL} stress="1 1 1 1 1 1" W="48 0 0 0 0 0" {FORCES}:F:R:3'
-    keys = {"energy": "E", "forces": "F", "virial": "W"}
-    structure = read_one(frame(comment, "H 0 0 0 1 1 1 2 2 2"), keys=keys)
-    assert (structure.energy, structure.forces[0, 0]) == (2, 2)
-    assert structure.stress[0] == pytest.approx(-2)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        frame().replace("\n", "\r\n"),
-        "\ufeff" + frame(),
-        "\n" + frame() + "\n  \n",
-        frame().rstrip(),
-        frame('Energy = "-1.5"', "  h\t0.  +0 0e0  "),
-        frame("free_energy=3 energy=-1.5 Properties=pos:R:3:Z:I:1", "0 0 0 1"),
-    ],
-)
-def test_how_a_file_was_typed_or_saved_changes_nothing(text):
-    structure = read_one(text)
-    assert (structure.energy, structure.numbers.tolist()) == (-1.5, [1])
-    assert structure.positions.tolist() == [[0, 0, 0]]
-
-
-def test_a_missing_energy_is_refused_with_the_keys_to_choose_from():
-    message = refusal(put("a.xyz", frame() + frame("config_type=x dft_energy=1")))
-    assert message.startswith("a.xyz, frame 1 (line 4): no energy")
-    assert "Keys found: config_type, dft_energy" in message
-    assert "`keys: {energy: dft_energy}`" in message
-
-
-@pytest.mark.parametrize("name", ["dft_energy", "TotEnergy", "E", "e_tot", "TOTEN"])
-def test_a_file_with_forces_whose_energy_has_another_name_is_refused(name):
-    put("good.xyz", frame())
-    plain, named = (frame(f"{keys} {FORCES}", "H 0 0 0 1 1 1") for keys in ("", f"a=1 {name}=-2"))
-    message = refusal("good.xyz", put("a.xyz", plain + named))
-    assert message.startswith(f"a.xyz, frame 1 (line 4): no energy. Keys found: a, {name}.")
-    assert f"`keys: {{energy: {name}}}`" in message
-
-
-@pytest.mark.parametrize(
-    "other_keys", ["", 'generation=3 cut_off_energy=650 elec_energy_tol=1e-8 energy_method="PBE"']
-)
-@pytest.mark.parametrize(
-    ("label", "atom"), [(FORCES, "H 0 0 0 1 1 1"), (f'{CELL} stress="1 1 1 0 0 0"', "H 0 0 0")]
-)
-def test_a_frame_without_energy_is_taken_for_its_other_labels(label, atom, other_keys, caplog):
-    assert read_one(frame(f"{label} {other_keys}", atom)).energy is None
-    (message,) = caplog.messages
-    assert "1 of 1 structures have no energy, such as a.xyz@0" in message
-
-
-def test_a_frame_without_any_label_is_refused():
-    assert "frame 1 (line 4): no energy" in refusal(put("a.xyz", frame() + frame(CELL)))
-
-
-def test_a_named_energy_may_be_missing_from_some_frames_of_a_file(caplog):
-    text = frame("dft_energy=1 gap_energy=2") + frame(f"gap_energy=3 {FORCES}", "H 0 0 0 1 1 1")
-    assert [s.energy for s in read(put("a.xyz", text), keys={"energy": "dft_energy"})] == [1, None]
-    assert "1 of 2 structures have no energy" in caplog.text
-
-
-def with_column(name, width=3):
-    return frame(
-        f"energy=1 Properties=species:S:1:pos:R:3:{name}:R:{width}", "H" + " 0" * (3 + width)
-    )
-
-
-@pytest.mark.parametrize(
-    ("text", "label", "name"),
-    [
-        *[(with_column(name), "forces", name) for name in ("forces_xtb", "REF_forces", "F")],
-        (frame(f'energy=1 {CELL} dft_virial="1 0 0 0 1 0 0 0 1"'), "virial", "dft_virial"),
-        (frame(f'energy=1 {CELL} REF_stress="1 1 1 0 0 0"'), "stress", "REF_stress"),
-    ],
-)
-def test_a_label_under_another_name_is_warned_of_once_with_the_remedy(text, label, name, caplog):
-    sources = put("a.xyz", frame() + 3 * text), put("b.xyz", text)
-    read(*sources)
-    (message,) = caplog.messages
-    assert message.startswith("a.xyz: a frame gives no ") and "2 files" in message
-    assert f"`keys: {{{label}: {name}}}`" in message
-    last = read(*sources, keys={label: name})[-1]
-    assert (last.forces if label == "forces" else last.stress) is not None
-    assert len(caplog.messages) == 1
-
-
-def test_a_file_whose_forces_have_another_name_is_noticed_among_others(caplog):
-    read(put("a.xyz", with_column("forces")), put("b.xyz", with_column("dft_force")))
-    (message,) = caplog.messages
-    assert message.startswith("b.xyz: a frame gives no forces, but has `dft_force`")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        with_column("force_norm", width=1),
-        with_column("force_mask"),
-        with_column("frac_pos"),
-        frame(f"energy=1 {CELL} calculate_stress=T virial_sigma=0.1"),
-        frame('energy=1 dft_virial="1 0 0 0 1 0 0 0 1"'),
-    ],
-)
-def test_what_could_not_be_a_missing_label_is_not_warned_of(text, caplog):
-    assert read(put("a.xyz", text))
-    assert not caplog.messages
-
-
-@pytest.mark.parametrize("label", ["energy", "forces", "stress", "virial"])
-def test_a_named_key_that_no_frame_has_is_refused(label):
-    assert "`typo`" in refusal(put("a.xyz", frame(f"energy=1 {CELL}")), keys={label: "typo"})
 
 
 @pytest.mark.parametrize(
@@ -294,7 +171,6 @@ def test_a_named_key_that_no_frame_has_is_refused(label):
         (frame(f'energy=1 {CELL} pbc="T T"'), "three flags"),
         (frame(f'energy=1 {CELL} stress="1 2 3"'), "not 6 or 9"),
         ("3\nenergy=1\nH 0 0 0\n", "2 lines short"),
-        ("H 0 0 0\n", "atom count of the frame before"),
         ("0\nenergy=0\n", "count of atoms from 1"),
         ("2" + qm9_text()[1:], "more than the 2 atoms"),
         (qm9_text().replace("\t6.002", ""), "17 fields"),
@@ -313,17 +189,35 @@ def test_a_bad_frame_is_refused_with_its_place_and_cause(text, cause):
         (b"<!DOCTYPE html><html>", "a web page"),
         (frame().encode("utf-16"), "Save it as UTF-8"),
         (frame().replace("\n", "\r"), "carriage return"),
-        (b"\x89HDF\r\n\x1a\n", "reads extxyz, QM9 and npz"),
-        (b"PK\x03\x04\xff\x00", "not a whole npz file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04\xff\x00", "cut short or damaged"),
     ],
 )
 def test_a_file_of_another_kind_is_refused_as_what_it_is(content, cause):
     assert cause in refusal(put("a.xyz", content))
 
 
+@pytest.mark.parametrize("name", ["a.xyz", "a.xyz.gz", "a.npz", "a.tar.bz2", "a.zip", "download"])
+def test_a_web_page_is_refused_whatever_it_was_saved_as(name):
+    assert refusal(put(name, "\n<html>Log in</html>")).startswith(f"{name}: this is a web page")
+
+
+def test_a_file_in_no_known_format_is_refused_with_those_that_are():
+    assert "potflow reads extxyz, QM9, VASP" in refusal(put("a.dat", "step energy\n0 -1.5\n"))
+
+
+@pytest.mark.parametrize("name", ["A.XYZ", "a.ExtXyz", "a", "a.txt", "a.npz", "a.gz", "OUTCAR"])
+@pytest.mark.parametrize("in_folder", [False, True])
+@pytest.mark.parametrize(("text", "energy"), [(frame(), -1.5), (qm9_text(), -76.404702 * units.Ha)])
+def test_a_format_is_known_by_content_whatever_the_name(name, in_folder, text, energy):
+    path = put(f"d/{name}", text)
+    assert [s.energy for s in read("d" if in_folder else path)] == [energy]
+
+
 def test_a_file_that_may_be_cut_inside_its_last_number_is_warned_of(caplog):
-    read_one(frame(atom="H 0 0 1.2345"))
+    text = frame(atom="H 0.0000 0.0000 1.2345")
+    read_one(text[:-1])
     assert not caplog.messages
-    read_one(frame(atom="H 0 0 1.2345")[:-3])
+    read_one(text[:-3])
     assert len(caplog.messages) == 1
     assert caplog.messages[0].startswith("a.xyz: the last line has no line end")

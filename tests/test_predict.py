@@ -15,9 +15,8 @@ from click.testing import CliRunner
 
 from potflow import Calculator
 from potflow.cli import main
-from potflow.config import Keys, Units
+from potflow.config import Dataset
 from potflow.data.schedules import PREDICTION_SHAPE
-from potflow.io.labels import Labels
 from potflow.results import prediction
 from samples import extxyz_text, labelled, put, qm9_text, read, tar_bytes
 from toy import molecules, random_potential
@@ -109,7 +108,8 @@ def test_own_labels_become_references_in_ev_and_angstrom():
     atoms = predict_one(text, "--unit=energy=Ha", "--unit=length=bohr", "--unit=stress=GPa")
     assert atoms.cell.lengths() == pytest.approx(units.Bohr * np.array([4, 5, 6]))
     assert atoms.positions[1, 0] == 1.25 * units.Bohr
-    assert atoms.info["REF_energy"] == -2.5 * units.Hartree
+    assert atoms.info["REF_energy"] == -2.75 * units.Hartree  # the label that training would use
+    assert atoms.info["source_energy"] == -2.5
     assert atoms.info["REF_free_energy"] == -2.75 * units.Hartree
     assert atoms.info["REF_stress"] == pytest.approx(units.GPa * np.arange(1, 7))
     assert atoms.arrays["REF_forces"] == pytest.approx(FORCES * units.Hartree / units.Bohr)
@@ -159,7 +159,7 @@ def test_labels_that_are_named_as_references_stay_so():
     text = with_forces("REF_energy=-2.5", name="REF_forces")
     atoms = predict_one(text, "--key", "energy=REF_energy", "--unit", "energy=meV")
     assert atoms.info == {"REF_energy": pytest.approx(-2.5e-3), "potflow_id": "in.xyz@0"}
-    assert (atoms.arrays["REF_forces"] == FORCES).all()
+    assert atoms.arrays["REF_forces"] == pytest.approx(FORCES / 1000)
 
 
 def test_other_keys_and_columns_read_as_they_did():
@@ -225,9 +225,9 @@ def test_long_source_is_streamed_and_keeps_frames_with_their_labels(monkeypatch)
     put("in.xyz", extxyz_text(frames))
     parsed, seen, parse = [], [], prediction.parse
     monkeypatch.setattr(prediction, "parse", lambda *given: parsed.append(1) or parse(*given))
-    labels, out = Labels.of(Keys(), Units()), Path("out.xyz")
+    dataset, out = Dataset(source="in.xyz"), Path("out.xyz")
     prediction.predict_sources(
-        Path("model"), ["in.xyz"], labels, out, advance=lambda: seen.append(len(parsed))
+        Path("model"), dataset, out, advance=lambda: seen.append(len(parsed))
     )
     assert max(read - written for written, read in enumerate(seen)) <= batch + 1
     written = ase.io.read(out, ":")
@@ -271,7 +271,7 @@ def test_fault_after_the_first_batch_leaves_the_disk_as_it_was(last, cause, out)
     [
         (["absent.xyz"], {}, "absent.xyz: no such file"),
         ([""], {}, "is no path"),
-        (["notes.tar"], {}, "notes.tar: holds no .xyz"),
+        (["notes.tar"], {}, "notes.tar: is empty, or holds no file"),
         (["cut.xyz.gz"], {}, "cut.xyz.gz: cut short or damaged"),
         (["in.xyz"], {"model": "."}, "no model.json"),
         (["in.xyz"], {"out": "."}, "is a folder"),

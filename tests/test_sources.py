@@ -7,7 +7,7 @@ import pytest
 from potflow.config import Source
 from potflow.errors import PotflowError
 from potflow.io.sources import download_name, find_files
-from samples import put
+from samples import dimer_text, put
 
 
 @pytest.fixture(autouse=True)
@@ -26,11 +26,14 @@ def names(*sources, **options):
 
 
 def test_a_folder_stands_for_the_data_files_below_it():
-    touch("d/b.xyz", "d/sub/a.EXTXYZ.gz", "d/c.tar.bz2", "d/README.md", "d/.old/x.xyz", "d/OUTCAR")
+    touch("d/b.xyz", "d/sub/a.EXTXYZ.gz", "d/c.tar.bz2", "d/README.md", "d/.old/x.xyz", "d/empty")
+    put("d/table.csv", "step,energy")
+    put("d/no_suffix", dimer_text())
+    put("d/b.xyz.bak", dimer_text())
     passed_over = []
     found = names("d", passed_over=passed_over.append)
-    assert found == ["d/b.xyz", "d/c.tar.bz2", "d/sub/a.EXTXYZ.gz"]
-    assert passed_over == ["d/OUTCAR"]
+    assert found == ["d/b.xyz", "d/c.tar.bz2", "d/no_suffix", "d/sub/a.EXTXYZ.gz"]
+    assert passed_over == ["d/b.xyz.bak", "d/table.csv"]
 
 
 def test_a_file_has_one_name_however_and_however_often_it_is_given():
@@ -43,6 +46,19 @@ def test_a_file_has_one_name_however_and_however_often_it_is_given():
 def test_a_file_named_outright_is_taken_whatever_its_name():
     touch("run[1].dat", "run1.dat")
     assert names("run[1].dat") == ["run[1].dat"]
+
+
+@pytest.mark.parametrize("source", ["my runs [2]", "my runs [2]/*.xyz", "my runs [2]/a (1).xyz"])
+def test_spaces_and_brackets_in_a_path_are_no_pattern(source):
+    touch("my runs [2]/a (1).xyz", "my runs 2/other.xyz")
+    assert names(source) == ["my runs [2]/a (1).xyz"]
+
+
+@pytest.mark.parametrize("other", ["README.md", "LICENSE", "job.sh", "a.xyz~", "a.xyz.bak"])
+def test_a_glob_of_everything_takes_neither_notes_nor_backups(other):
+    put("d/a.xyz", dimer_text())
+    put(f"d/{other}", dimer_text() if other.startswith("a.xyz") else "words")
+    assert names("d/*") == ["d/a.xyz"]
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
@@ -94,7 +110,7 @@ def test_a_source_that_gives_nothing_is_refused(source, cause):
 def test_a_checksum_holds_even_if_its_file_is_also_in_a_listed_folder():
     touch("d/a.xyz")
     (file,) = find_files([Source(path="d"), Source(path="d/a.xyz", sha256="a" * 64)])
-    assert file.sha256 == "a" * 64
+    assert file.source.sha256 == "a" * 64
 
 
 def test_a_checksum_belongs_to_one_file_and_a_file_has_one():
