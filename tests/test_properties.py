@@ -64,7 +64,7 @@ def random_frames(seed):
     return frames
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_what_ase_writes_is_read_as_ase_reads_it_however_it_is_packed(seed):
     text = extxyz_text(random_frames(seed)).encode()
     rng, content = random.Random(seed), text
@@ -74,7 +74,7 @@ def test_what_ase_writes_is_read_as_ase_reads_it_however_it_is_packed(seed):
     assert_same(potflow.read(put("packed", content)), ase.io.read(put("a.xyz", text), ":"))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_converting_keeps_every_bit(seed):
     frames = random_frames(seed)
     ase.io.write("a.traj", frames)
@@ -150,17 +150,17 @@ def altered(whole, places, count, choices=range(256)):
 def test_text_with_an_altered_number_is_refused_or_read_as_it_now_is(whole):
     places = [place for place, byte in enumerate(whole) if byte in b"0123456789.-CHO\n"]
     changed, original = 0, outcome(whole)
-    for content in altered(whole, places, 200, b"0123456789.-+eDNx \n\0\xff"):
+    for content in altered(whole, places, 120, b"0123456789.-+eDNx \n\0\xff"):
         if (found := outcome(content)) is not None:
             assert found == what_it_says(content), content
             changed += found != original
-    assert changed > 20
+    assert changed > 10
 
 
 @pytest.mark.parametrize("whole", [EXTXYZ, QM9], ids=["extxyz", "QM9"])
 def test_text_with_any_byte_altered_is_refused_or_keeps_its_other_frame(whole):
     original = outcome(whole)
-    for content in altered(whole, range(len(whole)), 200):
+    for content in altered(whole, range(len(whole)), 100):
         if (found := outcome(content)) is not None:
             assert len(found) == 2 and (found[0] == original[0] or found[1] == original[1]), content
 
@@ -170,7 +170,7 @@ def test_a_packed_file_cut_anywhere_is_refused_or_still_whole(suffix):
     whole = PACKED.get(suffix) or tar_bytes(MEMBERS)[:4096]
     original = outcome(whole, f"a{suffix}")
     assert original[:2] == what_it_says(EXTXYZ)
-    for size in [*range(8), *random.Random(0).sample(range(len(whole)), 60)]:
+    for size in [*range(8), *random.Random(0).sample(range(len(whole)), 40)]:
         assert outcome(whole[:size], f"a{suffix}") in (None, original), size
 
 

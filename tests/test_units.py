@@ -6,6 +6,7 @@ from ase import Atoms, units
 from ase.build import bulk, molecule
 
 import potflow
+from potflow.errors import PotflowError
 from samples import (
     CELL,
     DEMO,
@@ -81,6 +82,26 @@ def test_forces_and_stress_may_have_units_of_their_own(stated, given):
 )
 def test_an_energy_has_the_unit_that_its_frame_states(keys, size):
     assert read_one(dimer_text(keys, forces="0 0 0")).energy == pytest.approx(size)
+
+
+@pytest.mark.parametrize(
+    ("keys", "energy", "force"),
+    [
+        ("energy=1 units=a.u.", HARTREE, HARTREE / BOHR),
+        ("energy=1 Hartrees", HARTREE, HARTREE),
+        ("energy=1 kcal", KCAL, KCAL),
+        ("energy=1 units=real", KCAL, KCAL),
+        (r'energy=1 units="_JSON {\"energy\": \"Ha\"}"', HARTREE, HARTREE),
+    ],
+)
+def test_a_loosely_stated_unit_is_never_passed_over_in_silence(keys, energy, force, caplog):
+    try:
+        structure = read_one(dimer_text(keys, forces="0.01 0 0"))
+    except PotflowError as error:
+        assert "unit" in str(error)
+    else:
+        right = (structure.energy, 100 * structure.forces[0, 0]) == pytest.approx((energy, force))
+        assert right or any("unit" in warning for warning in warnings_in(caplog))
 
 
 def test_a_stress_has_the_unit_in_its_name():
