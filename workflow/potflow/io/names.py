@@ -11,6 +11,7 @@ _DATA = re.compile(
     r"|^vasprun.*\.xml$",
     re.IGNORECASE,
 )
+_HIDDEN = re.compile(r"(^|/)\.(?!\.?(/|$))")
 _NOTE = re.compile(r"readme|licen[cs]e|copying|citation", re.IGNORECASE)
 _BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|tmp|part|partial|swp)(-\d+)?)$", re.IGNORECASE)
 _CLUTTER = re.compile(
@@ -52,4 +53,4 @@ def is_clutter(path: str) -> bool:
 
 
 def _is_hidden(path: str) -> bool:
-    return any(part.startswith(".") and part not in (".", "..") for part in path.split("/"))
+    return bool(_HIDDEN.search(path))

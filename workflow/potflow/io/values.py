@@ -19,6 +19,7 @@ _ELEMENTS = {
     for spelling in (symbol, symbol.lower(), symbol.upper(), str(number))
     if number > 0
 }
+_ATOMIC_NUMBERS = frozenset(_ELEMENTS.values())
 _SEPARATORS = re.compile(rb"[\s\[\]{},]+")
 _NUMERIC = re.compile(rb"[-+]?(\.?\d\S*|nan|inf(inity)?|\*+)", re.IGNORECASE)
 FLAGS = dict.fromkeys(b"t true .t. .true. yes 1 1.0".split(), True)
@@ -103,6 +104,8 @@ def to_elements(value: Any) -> NDArray[np.uint8]:
     if isinstance(value, Words):
         return parse_elements(value.words)
     array = np.asarray(value)
+    if array.dtype == np.uint8 and _ATOMIC_NUMBERS.issuperset(array.tobytes()):
+        return array.ravel()  # as a text format has parsed them
     if array.dtype.kind in "SU":
         return parse_elements(np.strings.strip(array.ravel().astype("U")).astype("S").tolist())
     numbers = to_floats(array, "the elements")
