@@ -37,7 +37,8 @@ def _ratios(power: int, suffix: str) -> dict[str, float]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"\s|\^|\*\*", "", name).replace("³", "3").casefold()
+    plain = re.sub(r"\s|\^|\*\*", "", name).replace("³", "3").casefold()
+    return re.sub(r"(hartree|rydberg|angstrom|bohr)s", r"\1", plain)
 
 
 _SIZES = {
@@ -53,12 +54,18 @@ for _atomic in ("a.u.", "a.u", "au", "atomic"):
     _SIZES["energy"][_atomic], _SIZES["length"][_atomic] = units.Hartree, units.Bohr
     _SIZES["forces"][_atomic] = units.Hartree / units.Bohr
     _SIZES["stress"][_atomic] = units.Hartree / units.Bohr**3
+_WITH_MOLE = {"kcal": "kcal/mol", "kcalmol": "kcal/mol", "kj": "kJ/mol", "kjmol": "kJ/mol"}
 _CHOICES = {
     "energy": ", ".join(_ENERGY),
     "length": ", ".join(_LENGTH),
     "forces": "an energy over a length, such as Hartree/Bohr",
     "stress": f"{', '.join(_PRESSURE)}, or an energy over a volume, such as eV/angstrom^3",
 }
+
+
+def in_full(name: str) -> str:
+    """For a unit that a file names: chemists leave out the mole."""
+    return _WITH_MOLE.get(name.lower(), name)
 
 
 def is_unit(quantity: str, name: str) -> bool:

@@ -104,7 +104,10 @@ def _write(path: Path, found: Mapping[str, Sequence[Suspect]]) -> str:
     reasons: dict[str, list[str]] = {}
     for suspect in (suspect for own in found.values() for suspect in own):
         reasons.setdefault(suspect.id, []).append(suspect.why)
-    lines = (f"{name}  # {'; '.join(whys)}\n" for name, whys in reasons.items())
+    lines = (
+        f"{'./' * name.startswith('#')}{name}  # {'; '.join(whys)}\n"
+        for name, whys in reasons.items()
+    )
     with staged(path) as partial:
         partial.write_text("# Suspects, by potflow inspect.\n" + "".join(lines), encoding="utf-8")
     return f"{path}, with {len(reasons)} ids"

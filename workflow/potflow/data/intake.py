@@ -66,6 +66,13 @@ def paths_of(inputs: Iterable[Input]) -> list[Path]:
     return [own.file.path for own in inputs if isinstance(own.file, SourceFile)]
 
 
+def first_files(inputs: Iterable[Input]) -> dict[Labels, str]:
+    firsts: dict[Labels, str] = {}
+    for file, labels in inputs:
+        firsts.setdefault(labels, file.name)
+    return firsts
+
+
 def name_of(inputs: Sequence[Input]) -> str:
     others = f" and {len(inputs) - 1:,} more files" if len(inputs) > 1 else ""
     return inputs[0].file.name + others
@@ -77,7 +84,7 @@ class Intake:
     def __init__(self, inputs: Sequence[Input], policy: Policy, threads: int = 1) -> None:
         self.name = name_of(inputs)
         self.census = Census()
-        self.survey = Survey([own.file.name for own in inputs], [own.labels for own in inputs])
+        self.survey = Survey([own.labels for own in inputs])
         self._ledger = Ledger(policy.role)
         self._inputs, self._policy, self._threads = inputs, policy, threads
         self._on_disk = [n for n, own in enumerate(inputs) if isinstance(own.file, SourceFile)]
@@ -121,7 +128,7 @@ class Intake:
     def _finish(self) -> None:
         warn_passed_over(self._passed_over)
         self.census.check_found(self.name)
-        self._ledger.finish(self.name, {own.labels for own in self._inputs})
+        self._ledger.finish(self.name, first_files(self._inputs))
         if self._policy.role == "atoms":
             return
         self.census.say(self.name)

@@ -1,7 +1,7 @@
 """Keeps account of which key gave which label, and objects where that is in doubt."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ class Stretch:
 
     file: str
     choices: Choices
+    labels: Labels
     frames: int = 1
     no_energy: str | None = None
 
@@ -42,6 +43,7 @@ class Ledger:
         self._current: dict[Choices, Stretch] = {}
         self._file = ""
         self._uses: dict[Choices, _Use] = {}
+        self._found: set[tuple[str, str, str]] = set()  # the keys given, then a label and its key
         self._mixed: dict[str, str] = {}
 
     def add(self, stretch: Stretch) -> None:
@@ -53,10 +55,10 @@ class Ledger:
         else:
             self._current[stretch.choices] = stretch
 
-    def finish(self, origin: str, all_labels: Iterable[Labels]) -> None:
-        """Refuse, warn or note, for the whole source."""
+    def finish(self, origin: str, files: Mapping[Labels, str]) -> None:
+        """Refuse, warn or note, for the whole source. `files` names one for each of its Labels."""
         self._close_file()
-        self._check_named(origin, all_labels)
+        self._check_named(origin, files)
         self._say_units()
         if self._role == "predicted":
             return
@@ -84,6 +86,9 @@ class Ledger:
         stretches, self._current = list(self._current.values()), {}
         for stretch in stretches:
             use = self._uses.setdefault(stretch.choices, _Use(stretch.file))
+            named = (choice for choice in stretch.choices.labels if choice.why == "named")
+            given = repr(stretch.labels.keys)
+            self._found.update((given, c.label, str(c.key).lower()) for c in named)
             use.files += 1
             use.frames += stretch.frames
         if self._role == "predicted":
@@ -107,18 +112,23 @@ class Ledger:
             raise PotflowError(f"{cause} Choose {remedy}, or rename them alike.")
         self._mixed.setdefault(label, f"{cause} Each is used. If they differ, choose {remedy}.")
 
-    def _check_named(self, origin: str, all_labels: Iterable[Labels]) -> None:
-        given = [(c.label, c.key.lower()) for cs in self._uses for c in cs.labels if c.key]
-        named = {(label, key, own.ignore) for own in all_labels for label, key in own.keys.items()}
-        for setting, key, ignored in sorted(named, key=lambda entry: entry[:2]):
-            label = "stress" if setting == "virial" else setting
-            if label in ignored or (label, key.lower()) in given:
-                continue
-            absent = f"{origin}: no frame has `{key}`{' and a cell' if label == 'stress' else ''}"
-            if label == "energy" or self._role not in ("part", "atoms"):
-                raise PotflowError(f"{absent}. Mend or remove `{setting}` in `keys`.")
-            if self._role == "part":
-                warn(f"{absent}, so this set gets no error of {label}.")
+    def _check_named(self, origin: str, files: Mapping[Labels, str]) -> None:
+        """A key that all sources share must be in one of them. A source's own must be in it."""
+        for labels, file in files.items():
+            for setting, key in labels.keys.items():
+                label = "stress" if setting == "virial" else setting
+                shared = all(other.keys.get(setting) == key for other in files)
+                among = [repr(own.keys) for own in (files if shared else [labels])]
+                if label in labels.ignore or any(
+                    (g, label, key.lower()) in self._found for g in among
+                ):
+                    continue
+                absent = f"{origin if shared else file}: no frame has `{key}`"
+                absent += " and a cell" * (label == "stress")
+                if label == "energy" or self._role not in ("part", "atoms"):
+                    raise PotflowError(f"{absent}. Mend or remove `{setting}` in `keys`.")
+                if self._role == "part":
+                    warn(f"{absent}, so this set gets no error of {label}.")
 
     def _say_units(self) -> None:
         scales = (

@@ -110,7 +110,7 @@ def _enter(parsed: Parsed, raw: RawFrame, reading: Reading, labels: Labels) -> N
         return
     overlooked = choices.energy.key is None and choices.energy.others
     refusal = str(no_energy(raw, choices, labels)) if overlooked else None
-    parsed.stretches.append(Stretch(raw.file, choices, no_energy=refusal))
+    parsed.stretches.append(Stretch(raw.file, choices, labels, no_energy=refusal))
 
 
 def _group(raw: RawFrame, name: str) -> int:

@@ -1,6 +1,6 @@
 """An even sample of each file's frames, in a few numbers each, to judge units and zeros by."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -15,9 +15,8 @@ from potflow.io.labels import Labels
 from potflow.structure import Floats, Structure
 
 _MOST_SAMPLES = 32
-_MOST_GROUPS = 200
-# With many files, those of fewer frames than this are judged together, and not each by itself.
-_MANY_GROUPS, _FEWEST_FRAMES = 8, 4
+_MOST_FILES, _MOST_GROUPS = 200, 20_000
+_FEWEST_FRAMES = 4
 _REACH = 6.0  # Å
 _MOST_ATOMS = 1000
 _SMALL_MOVE = 0.15  # Å
@@ -56,9 +55,9 @@ class Group:
 
 
 class Survey:
-    def __init__(self, names: Sequence[str], labels: Sequence[Labels]) -> None:
+    def __init__(self, labels: Sequence[Labels]) -> None:
         """Of each file of the source, by its origin."""
-        self._names, self._labels = names, labels
+        self._labels = labels
         self._groups: dict[Hashable, Group] = {}
 
     def add(self, table: Table) -> None:
@@ -73,38 +72,42 @@ class Survey:
             group.frames += 1
 
     def groups(self) -> list[Group]:
-        if len(self._groups) <= _MANY_GROUPS:
+        """Many small files are judged together, by the nearest folder that holds enough frames."""
+        groups = [group for group in self._groups.values() if group.frames >= _FEWEST_FRAMES]
+        small = [group for group in self._groups.values() if group.frames < _FEWEST_FRAMES]
+        if len(small) < _FEWEST_FRAMES:
             return list(self._groups.values())
-        groups, pools = [], dict[Hashable, Group]()
-        for group in self._groups.values():
-            if group.frames >= _FEWEST_FRAMES:
-                groups.append(group)
-                continue
-            empty = Group(f"{group.name} and the files like it", group.labels)
-            pool = pools.setdefault((group.labels, _kind(group.name)), empty)
-            pool.samples += group.samples
-            pool.frames += group.frames
-        return groups + list(pools.values())
+        for depth in range(max(group.name.count("/") for group in small), -1, -1):
+            pools = defaultdict(list)
+            for group in small:
+                pools[group.labels, _kind(group.name, depth)].append(group)
+            small = []
+            for pool in pools.values():
+                if (frames := sum(group.frames for group in pool)) < _FEWEST_FRAMES and depth:
+                    small += pool
+                    continue
+                samples = [sample for group in pool for sample in group.samples]
+                name = pool[0].name + " and the files like it" * (len(pool) > 1)
+                thinned = samples[:: -(-len(samples) // _MOST_SAMPLES)]
+                groups.append(Group(name, pool[0].labels, frames, samples=thinned))
+        return groups
 
     def _group(self, file: bytes, origin: int) -> Group:
-        """Once there are many groups, a file joins its archive's, and then its settings'."""
-        labels, name = self._labels[origin], self._names[origin]
-        key: Hashable
-        if len(self._groups) < _MOST_GROUPS:
-            key, name = file, file.decode()
-        elif origin in self._groups or len(self._groups) < 2 * _MOST_GROUPS:
-            key = origin
-        else:
-            key, name = (labels, _kind(name)), f"{name} and the files like it"
+        """Once there are many groups, a file joins those of its kind in its folder."""
+        labels, name = self._labels[origin], file.decode()
+        key: Hashable = file
+        if len(self._groups) >= _MOST_FILES:
+            key = labels, _kind(name, name.count("/") if len(self._groups) < _MOST_GROUPS else 1)
+            name += " and the files like it"
         if key not in self._groups:
             self._groups[key] = Group(name, labels)
         return self._groups[key]
 
 
-def _kind(name: str) -> tuple[str, str]:
-    """Files of one kind and under one top folder are most likely from one code."""
-    top, _, below = name.partition("/")
-    return top if below else "", name.rpartition("/")[2].rpartition(".")[2].strip("0123456789")
+def _kind(name: str, depth: int) -> tuple[str, ...]:
+    """Files with one suffix in one folder, down to this depth, are most likely from one code."""
+    *folders, last = name.removesuffix(" and the files like it").split("/")
+    return *folders[:depth], last.rpartition(".")[2].strip("0123456789")
 
 
 def _sample(structure: Structure, following: Structure | None) -> Sample:

@@ -16,7 +16,7 @@ from potflow.structure import Floats
 
 # Gaps in eV for each atom. Tungsten, the most strongly bound solid, has 8.9.
 _BEYOND_BINDING = 10.0
-_REFUSED_IF_ALIKE, _DOUBTED_IF_ALIKE = 0.8, 0.25
+_REFUSED_IF_ALIKE, _DOUBTED_IF_ALIKE = 0.75, 0.25
 _DOUBTED = 3.0
 _ALIKE = 0.15  # the share by which mean coordination numbers may differ
 _MOST_REFERENCES = 6
@@ -29,7 +29,7 @@ class _Points(NamedTuple):
     shares: Floats
     energies: Floats
     coordination: float
-    scatter: float  # the mean distance from a dress of their own
+    scatter: float  # their mean distance from a dress of their own, which gives `energies`
 
 
 def check_zeros(groups: Sequence[Group]) -> None:
@@ -52,7 +52,7 @@ def check_zeros(groups: Sequence[Group]) -> None:
                 "apart, as if they counted from different zeros, as two DFT codes or settings do. "
                 f"To use only the forces of one, list it with `ignore: energy`. Check `units` too."
             )
-            if gap - 3 * scatter > (_REFUSED_IF_ALIKE if alike else _BEYOND_BINDING):
+            if gap - scatter > (_REFUSED_IF_ALIKE if alike else _BEYOND_BINDING):
                 raise PotflowError(f"{cause} If they do agree, set `check_energy_zeros: false`.")
             if gap - 3 * scatter > (_DOUBTED_IF_ALIKE if alike else _DOUBTED):
                 doubts.append(cause)
@@ -68,17 +68,18 @@ def _points(group: Group, elements: Sequence[int]) -> _Points:
     coordination = float(np.median(coordinations)) if len(coordinations) else np.nan
     shares = counts / atoms[:, None]
     # One wrong frame is a filter's business.
-    distances = np.abs(robust_residuals(shares, energies))
+    residuals = robust_residuals(shares, energies)
+    distances = np.abs(residuals)
     near = distances <= max(10 * np.median(distances), 0.1)
     scatter = float(distances[near].mean())
-    return _Points(group.name, shares[near], energies[near], coordination, scatter)
+    return _Points(group.name, shares[near], (energies - residuals)[near], coordination, scatter)
 
 
 def _gap(one: _Points, other: _Points) -> float:
-    """How much further the two lie from a common dress than from their own."""
+    """How far the two dresses lie from a common one, at their own compositions."""
     both = one, other
     # Each side counts as much as the other, however many samples it has.
     weights = np.concatenate([np.full(len(p.energies), len(p.energies) ** -0.5) for p in both])
     shares = np.concatenate([p.shares for p in both]) * weights[:, None]
     dress = np.linalg.lstsq(shares, np.concatenate([p.energies for p in both]) * weights)[0]
-    return sum(float(np.abs(p.energies - p.shares @ dress).mean()) - p.scatter for p in both)
+    return sum(float(np.abs(p.energies - p.shares @ dress).mean()) for p in both)

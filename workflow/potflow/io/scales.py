@@ -7,7 +7,7 @@ from typing import NamedTuple
 from potflow.io.labels import Labels
 from potflow.io.lookalikes import without_free
 from potflow.io.raw import Dialect
-from potflow.units import is_unit, unit_size
+from potflow.units import in_full, is_unit, unit_size
 
 _POWERS_OF_LENGTH = {"forces": 1, "stress": 3, "virial": 0}
 
@@ -64,9 +64,7 @@ def _of_key(quantity: str, key: str, dialect: Dialect) -> str | None:
         return unit
     for start in re.finditer(r"[_(\[ -]", key):
         ending = re.sub(r"_per_|_", "/", key[start.end() :].rstrip(")]"), flags=re.IGNORECASE)
-        ending = {"kcal": "kcal/mol", "kcalmol": "kcal/mol", "kjmol": "kJ/mol"}.get(
-            ending.lower(), ending
-        )
+        ending = in_full(ending)
         # Au is gold, `_atomic` may be a sum over free atoms, and `_pa` is also "per atom".
         if ending not in ("Au", "atomic", "pa") and is_unit(quantity, ending):
             return ending

@@ -140,7 +140,7 @@ def _expand(
             elif not names.is_clutter(path.name) and (not path.is_file() or path.stat().st_size):
                 passed_over(str(path))
     # As in `run/*`, which also matches the README, and what the run started from.
-    others = [path for path in matched if names.is_clutter(path.name) and not wanted(path)]
+    others = [path for path in matched if _is_aside(path.name) and not wanted(path)]
     if in_folders or len(others) < len(matched):
         matched = sorted(set(matched) - set(others))
     if not (matched or in_folders):
@@ -148,6 +148,10 @@ def _expand(
             f"{pattern}: the folder is empty, or holds no file that potflow reads. Check the path."
         )
     return matched, in_folders
+
+
+def _is_aside(name: str) -> bool:
+    return names.is_clutter(name) or names.is_backup(name)
 
 
 def _is_own(path: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from potflow.config import Dataset
 from potflow.data.api import inputs_of
 from potflow.data.census import Census
-from potflow.data.intake import Input, name_of
+from potflow.data.intake import Input, first_files, name_of
 from potflow.data.ledger import Ledger, Stretch
 from potflow.errors import PotflowError, warn
 from potflow.io.extras import Extras, extras_of, quoted
@@ -66,7 +66,7 @@ def _frames(
         raw = parse(frame, labels)
         reading, extras = interpret(raw, labels), extras_of(frame, raw)
         census.counts["structures"] += 1
-        ledger.add(Stretch(raw.file, reading.choices))
+        ledger.add(Stretch(raw.file, reading.choices, labels))
         if not warned and has_references(extras, reading.choices):
             warned = True
             warn(
@@ -78,7 +78,7 @@ def _frames(
         yield reading.structure, extras
     warn_passed_over(passed_over)
     census.check_found(name_of(inputs))
-    ledger.finish(name_of(inputs), {own.labels for own in inputs})
+    ledger.finish(name_of(inputs), first_files(inputs))
 
 
 def _size(raw: RawFrame, labels: Labels, quantity: str) -> float:

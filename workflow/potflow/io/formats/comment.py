@@ -3,7 +3,7 @@
 import re
 
 from potflow.io.values import FLAGS, as_text, count_numbers
-from potflow.units import is_unit
+from potflow.units import in_full, is_unit
 
 PAIR = re.compile(
     rb"""(?P<key>"[^"]*"|[^\s="]+)
@@ -15,6 +15,7 @@ PAIR = re.compile(
     ))?""",
     re.VERBOSE,
 )
+_ESCAPE = re.compile(rb'\\(["\\])')
 _MOST_UNQUOTED = 200  # bytes: nine numbers with every digit
 
 
@@ -31,13 +32,16 @@ def comment_pairs(comment: bytes) -> dict[str, bytes]:
             last, quoted = as_text(word.strip(b'"')), value[:1] in b"\"'[{"
             if value.startswith(b'"') and not value.endswith(b'"'):
                 raise ValueError(f"the quotes after `{last}` are not closed. Close them")
-            value = value.strip(b"\"'")
+            if value.startswith(b'"'):
+                value = _ESCAPE.sub(rb"\1", value[1:-1]) if b"\\" in value else value[1:-1]
+            else:
+                value = value.strip(b"'")
             if info.setdefault(last, value) != value:
                 raise ValueError(f"`{last}` is given twice, with different values. Keep one")
         elif last and not quoted and _continues(last, info[last], word):
             info[last] += b" " + word
         else:
-            unit = as_text(word).strip("()[],;")
+            unit = in_full(as_text(word).strip("()[],;"))
             known = any(is_unit(quantity, unit) for quantity in ("energy", "stress"))
             if last and known and count_numbers(info[last]):
                 info.setdefault(f"{last}_unit", unit.encode())

@@ -8,7 +8,7 @@ from typing import Any
 
 from potflow.io.raw import Dialect
 from potflow.io.values import as_text
-from potflow.units import is_unit
+from potflow.units import in_full, is_unit
 
 _UNIT_KEY = re.compile(r"(.+)[_-]units?|units?(?:[_-](.+))?", re.IGNORECASE)
 _QUANTITIES = {
@@ -19,6 +19,13 @@ _QUANTITIES = {
     "stress": "stress",
     "virial": "virial",
     **dict.fromkeys(("length", "distance", "pos", "position", "positions", "r"), "length"),
+}
+# Atomic units may or may not cover the positions, whose distances are checked in any case.
+_ATOMIC = {"energy": "Hartree", "forces": "Hartree/Bohr", "stress": "Hartree/Bohr^3"}
+_SYSTEMS = {
+    **dict.fromkeys(("a.u.", "a.u", "au", "atomic"), _ATOMIC),
+    "metal": {"energy": "eV", "length": "Å"},  # these two as in LAMMPS
+    "real": {"energy": "kcal/mol", "length": "Å"},
 }
 
 
@@ -43,13 +50,26 @@ def _unit_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=256)
 def _stating(usual: Dialect, units: tuple[tuple[str, str], ...]) -> Dialect:
-    words = [word for of, text in units if not of for word in re.split(r"[\s,;]+", text)]
-    # A bare `a.u.` may or may not cover the positions, whose distances are checked in any case.
-    stated = {
-        quantity: word
-        for word in words
-        if (quantity := next((q for q in ("energy", "length", "forces") if is_unit(q, word)), None))
-    }
+    stated: dict[str, str] = {}
+    for text in (text for of, text in units if not of):
+        stated |= _of_all(text)
+        if not stated:
+            usual = replace(usual, unsure=True)
     stated |= {_QUANTITIES[of]: unit for of, unit in units if of in _QUANTITIES}
     by_key = {**usual.stated_by_key, **{of: unit for of, unit in units if of}}
     return replace(usual, stated={**usual.stated, **stated}, stated_by_key=by_key)
+
+
+def _of_all(text: str) -> dict[str, str]:
+    """From a bare `units`: a system's name, some units, or a dict as ASE writes one."""
+    if system := _SYSTEMS.get(text.lower()):
+        return system
+    stated, named = {}, None
+    for word in re.findall(r"""[^\s,;:={}"']+""", text):
+        if word.lower() in _QUANTITIES:
+            named = _QUANTITIES[word.lower()]
+            continue
+        fitting = (q for q in ("energy", "length", "forces") if is_unit(q, in_full(word)))
+        if quantity := named or next(fitting, None):
+            stated[quantity], named = in_full(word), None
+    return stated
