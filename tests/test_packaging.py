@@ -112,5 +112,5 @@ def test_data_environment_has_every_package_that_its_jobs_import():
         names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
         names += [node.names[0].name for node in nodes if isinstance(node, ast.Import)]
         for top in {name.split(".")[0] for name in names} - {"potflow", "pydantic_core"}:
-            needed = {maker.lower().replace("_", "-") for maker in makers.get(top, ())}
+            needed = {re.sub("[_.]", "-", maker.lower()) for maker in makers.get(top, ())}
             assert needed <= listed, module

@@ -61,9 +61,9 @@ class Twins:
 
 
 def _energies(frame: RawFrame) -> list[float]:
-    size = unit_size("energy", frame.dialect.stated.get("energy", "eV"))
     values = (frame.info[key] for key in ("energy", "free_energy") if key in frame.info)
     try:
+        size = unit_size("energy", frame.dialect.stated.get("energy", "eV"))
         return [size * energy for value in values for energy in to_floats(value, "").tolist()]
     except ValueError:
         return []  # the frame is refused in its turn

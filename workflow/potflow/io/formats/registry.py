@@ -11,7 +11,6 @@ from potflow.io.formats import (
     ase_database,
     ase_geometry,
     ase_trajectory,
-    cp2k,
     deepmd,
     npz,
     outcar,
@@ -20,6 +19,7 @@ from potflow.io.formats import (
     vasprun,
     xyz,
 )
+from potflow.io.formats.cp2k import bundle as cp2k
 from potflow.io.frames import Frame
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Fault, FrameError, RawFrame

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from potflow.io.formats.cp2k_labels import Remarks, add_labels, add_setup, dialect_of
-from potflow.io.formats.cp2k_log import Evaluation
+from potflow.io.formats.cp2k.labels import Remarks, add_labels, add_setup, dialect_of
+from potflow.io.formats.cp2k.log import Evaluation
 from potflow.io.raw import Fault, RawFrame, at
 
 _UNENDED = "the log stops before the run's end, so labels may be missing. Check that it is whole"

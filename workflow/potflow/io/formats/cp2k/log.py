@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from ase.units import Bohr
 
-from potflow.io.formats.cp2k_setup import Setup
-from potflow.io.formats.cp2k_tables import Lines, read_atoms, read_forces, read_stress, to_numbers
+from potflow.io.formats.cp2k.setup import Setup
+from potflow.io.formats.cp2k.tables import Lines, read_atoms, read_forces, read_stress, to_numbers
 from potflow.io.member import Kept
 from potflow.io.values import as_text
 from potflow.structure import Floats

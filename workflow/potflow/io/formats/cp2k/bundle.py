@@ -6,14 +6,14 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from potflow.errors import note, warn
-from potflow.io.formats.cp2k_companions import companions_of
-from potflow.io.formats.cp2k_files import Folder, kind_of, sort_out
-from potflow.io.formats.cp2k_history import History
-from potflow.io.formats.cp2k_labels import Remarks
-from potflow.io.formats.cp2k_log import evaluations_of
-from potflow.io.formats.cp2k_points import single_point
-from potflow.io.formats.cp2k_run import Joiner
-from potflow.io.formats.cp2k_setup import SINGLE_POINTS
+from potflow.io.formats.cp2k.companions import companions_of
+from potflow.io.formats.cp2k.files import Folder, kind_of, sort_out
+from potflow.io.formats.cp2k.history import History
+from potflow.io.formats.cp2k.labels import Remarks
+from potflow.io.formats.cp2k.log import evaluations_of
+from potflow.io.formats.cp2k.points import single_point
+from potflow.io.formats.cp2k.run import Joiner
+from potflow.io.formats.cp2k.setup import SINGLE_POINTS
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Fault, RawFrame, at
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from potflow.io.formats.cp2k_xyz import frames_of, stamp_of
+from potflow.io.formats.cp2k.xyz import frames_of, stamp_of
 from potflow.io.member import Kept
 from potflow.io.raw import FrameError
 from potflow.io.values import parse_floats

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from potflow.errors import note, warn
-from potflow.io.formats.cp2k_log import Evaluation
-from potflow.io.formats.cp2k_setup import Setup
+from potflow.io.formats.cp2k.log import Evaluation
+from potflow.io.formats.cp2k.setup import Setup
 from potflow.io.raw import Dialect, RawFrame
 from potflow.structure import Floats
 

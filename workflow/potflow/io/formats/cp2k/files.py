@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from potflow.io.formats.cp2k_xyz import Stamp, contents, frames_of, stamp_of
+from potflow.io.formats.cp2k.xyz import Stamp, contents, frames_of, stamp_of
 from potflow.io.frames import Frame
 from potflow.io.member import Kept
 from potflow.io.raw import FrameError

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from potflow.io.formats.cp2k_log import Evaluation, evaluations_of
-from potflow.io.formats.cp2k_steps import Cursor
+from potflow.io.formats.cp2k.log import Evaluation, evaluations_of
+from potflow.io.formats.cp2k.steps import Cursor
 from potflow.io.member import Kept
 from potflow.structure import Floats
 

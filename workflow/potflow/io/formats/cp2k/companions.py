@@ -9,9 +9,9 @@ from pathlib import Path
 from potflow.errors import PotflowError, warn
 from potflow.io import names
 from potflow.io.archives import is_archive
-from potflow.io.formats.cp2k_files import first_stamps, kind_of, sort_out
-from potflow.io.formats.cp2k_log import evaluations_of
-from potflow.io.formats.cp2k_setup import SINGLE_POINTS
+from potflow.io.formats.cp2k.files import first_stamps, kind_of, sort_out
+from potflow.io.formats.cp2k.log import evaluations_of
+from potflow.io.formats.cp2k.setup import SINGLE_POINTS
 from potflow.io.member import Kept, Member, Scratch, open_member
 
 _RUN_TYPE = re.compile(rb"GLOBAL\|\s+Run\s+type\s+(\w+)")

@@ -1,0 +1,1 @@
+"""CP2K's trajectories and logs. `bundle` is the format, and the rest its parts."""
