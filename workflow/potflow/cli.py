@@ -115,7 +115,7 @@ def import_pinn(folder: Path, model: Path, units: tuple[str, ...]) -> None:
 
     with own_messages_only(in_terms_of_options):
         given = units_of(units, ("energy", "length"))
-        settings, dress, _ = convert.import_pinn(folder, model, given)
+        settings, dress, *_ = convert.import_pinn(folder, model, given)
     elements = ", ".join(symbols(dress.elements))
     click.echo(
         f"{model}: {settings.name} for {elements}, with energies read as {given.energy or 'eV'}"

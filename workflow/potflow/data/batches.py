@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from potflow.data.cache import Cache
 from potflow.data.catalogue import symbols
@@ -101,7 +101,11 @@ def species_of(numbers: NDArray[Any], elements: Sequence[int]) -> NDArray[np.int
 
 
 def unlabelled_batch(
-    geometry: Geometry, elements: Sequence[int], cutoff: float, shape: Shape
+    geometry: Geometry,
+    elements: Sequence[int],
+    cutoff: float,
+    shape: Shape,
+    dtype: DTypeLike = np.float32,
 ) -> Batch:
     atoms, pairs, periodic = geometry.atoms, geometry.pairs, geometry.periodic
     starts = np.repeat(np.cumsum(atoms) - atoms, pairs)
@@ -117,22 +121,26 @@ def unlabelled_batch(
         owners=_padded(owners, shape.atoms, shape.structures, np.int32),
         first=_padded(first, shape.pairs, shape.atoms - 1, np.int32),
         second=_padded(second, shape.pairs, shape.atoms - 1, np.int32),
-        vectors=_padded(vectors, shape.pairs, cutoff, np.float32),
-        weights=_padded(np.ones(len(atoms)), shape.structures, 0, np.float32),
-        energies=np.full(shape.structures, np.nan, np.float32),
-        forces=np.full((shape.atoms, 3), np.nan, np.float32),
-        virials=np.full((shape.structures, 6), np.nan, np.float32),
+        vectors=_padded(vectors, shape.pairs, cutoff, dtype),
+        weights=_padded(np.ones(len(atoms)), shape.structures, 0, dtype),
+        energies=np.full(shape.structures, np.nan, dtype),
+        forces=np.full((shape.atoms, 3), np.nan, dtype),
+        virials=np.full((shape.structures, 6), np.nan, dtype),
     )
 
 
 class Batcher:
-    """Makes batches of a cache's rows, for a model with this dress."""
+    """Makes batches of a cache's rows, for a model with this dress and these floats."""
 
     def __init__(
-        self, cache: Cache, dress: Dress, weights: NDArray[np.float32] | None = None
+        self,
+        cache: Cache,
+        dress: Dress,
+        weights: NDArray[np.float32] | None = None,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self._cache, self._elements, self._weights = cache, dress.elements, weights
-        self._residuals = dress.residuals(cache.catalogue)
+        self._residuals, self._dtype = dress.residuals(cache.catalogue), dtype
 
     def __call__(self, rows: Integers, shape: Shape) -> Batch:
         records = self._cache.read(rows)
@@ -146,7 +154,7 @@ class Batcher:
             cells=records["cell"].reshape(-1, 3, 3),
             shifts=records["shifts"].reshape(-1, 3),
         )
-        batch = unlabelled_batch(geometry, self._elements, self._cache.cutoff, shape)
+        batch = unlabelled_batch(geometry, self._elements, self._cache.cutoff, shape, self._dtype)
         batch.energies[: len(rows)] = self._residuals[rows]
         if self._weights is not None:
             batch.weights[: len(rows)] = self._weights[rows]
@@ -160,7 +168,7 @@ class Batcher:
         return batch
 
 
-def _padded(values: Any, length: int, fill: float, dtype: type) -> Any:
+def _padded(values: Any, length: int, fill: float, dtype: DTypeLike) -> Any:
     padded: Any = np.empty((length, *values.shape[1:]), dtype)
     padded[: len(values)] = values
     padded[len(values) :] = fill

@@ -13,6 +13,7 @@ from potflow.data.schedules import PREDICTION_SHAPE
 from potflow.data.shapes import Ladder
 from potflow.errors import PotflowError, warn
 from potflow.models.potential import Potential
+from potflow.models.precision import without_tf32
 from potflow.models.predict import Predictor
 from potflow.structure import Floats, Structure
 
@@ -68,8 +69,10 @@ class Engine:
         dress, geometry = self.potential.dress, _joined(items)
         species = [self._checked_species(structure) for structure, _ in items]
         size = self._ladder.size_for((len(geometry.numbers) + 1, len(geometry.ends)))
-        batch = unlabelled_batch(geometry, dress.elements, self.cutoff, Shape(room, *size))
-        predicted = self._predictor.predict(batch)
+        shape, dtype = Shape(room, *size), self.potential.dtype
+        batch = unlabelled_batch(geometry, dress.elements, self.cutoff, shape, dtype)
+        with without_tf32():
+            predicted = self._predictor.predict(batch)
         totals, shares, forces, virials = (t.numpy().astype(np.float64) for t in predicted)
         results, start = [], 0
         for row, (structure, _) in enumerate(items):

@@ -17,7 +17,8 @@ from potflow.errors import PotflowError, warn
 from potflow.files import read_arrays, read_json, staged, write_arrays, write_json
 from potflow.networks import code_digest
 
-FORMAT = 1
+# Format 2 adds `precision`. A float32 model is written as format 1, which any potflow reads.
+FORMAT = 2
 
 _REMEDY = "Copy the model's folder again, whole; or delete it, and run its workflow again."
 
@@ -26,17 +27,20 @@ class Description(NamedTuple):
     settings: Model
     dress: Dress
     energy_scale: float
+    precision: str = "float32"
 
 
 def write_model(folder: Path, description: Description, weights: Mapping[str, Any]) -> None:
     content = {
-        "format": FORMAT,
+        "format": 1,
         "potflow": __version__,
         "network": description.settings.model_dump(),
         "elements": description.dress.elements,
         "dress": description.dress.to_json(),
         "energy_scale": description.energy_scale,
     }
+    if description.precision != "float32":
+        content |= {"format": 2, "precision": description.precision}
     if code := code_digest(description.settings.name):
         content["code_sha256"] = code
     with staged(folder) as partial:
@@ -56,7 +60,7 @@ def read_description(folder: Path) -> Description:
                 f"reads ({FORMAT}). Upgrade to potflow {content['potflow']} or later."
             )
         scale = _finite(content["energy_scale"])
-        return Description(_settings(content, path), _dress(content), scale)
+        return Description(_settings(content, path), _dress(content), scale, _precision(content))
     except KeyError as error:
         raise _damaged(path, f"{error} is missing or unknown") from None
     except (AttributeError, TypeError, ValueError) as error:
@@ -107,6 +111,13 @@ def _dress(content: dict[str, Any]) -> Dress:
     # The list gives the order of the network's inputs: a JSON tool may reorder the dress's keys.
     dress = Dress.from_json(content["dress"], elements)
     return replace(dress, energies=[_finite(energy) for energy in dress.energies])
+
+
+def _precision(content: dict[str, Any]) -> str:
+    precision = content["precision"] if content["format"] > 1 else "float32"
+    if precision not in ("float32", "float64"):
+        raise ValueError(f"{precision!r} is no precision")
+    return str(precision)
 
 
 def _finite(value: Any) -> float:

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from potflow.config import Model
-from potflow.models.network import Initializers
+from potflow.models.network import Initializers, Network
 
 # Each is smooth and zero at zero, or a pair's share would not vanish at the cutoff.
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -96,3 +96,22 @@ class Readout(keras.layers.Layer):
         if not self.last:
             p = new + (p if self.residual is None else self.residual(p))
         return p, self.energy(self.out(new))[:, 0]
+
+
+class BlockNetwork(Network):
+    """`depth` blocks in a row, each of which ends in a `readout`."""
+
+    block_class: type[keras.layers.Layer]
+
+    def __init__(
+        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
+    ) -> None:
+        super().__init__(settings, elements, initializers)
+        widths = [len(elements), *[settings.ii_nodes[-1]] * (settings.depth - 1)]
+        self.blocks = [
+            self.block_class(settings, number, width, initializers)
+            for number, width in enumerate(widths)
+        ]
+
+    def output_weights(self) -> list[keras.Variable]:
+        return [block.readout.energy.kernel for block in self.blocks]

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from potflow.config import Model
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
+from potflow.models.precision import full_precision, halve_products, layers_in
 from potflow.networks import NETWORKS, faults_named, network_class
 
 Initializers = Iterator[keras.initializers.Initializer]
@@ -31,6 +32,7 @@ class Network(keras.layers.Layer):
 
     A subclass makes all its weights in `__init__`, each in a layer with a name of its own, and
     takes a seeded initializer for each from `initializers`. `elements` has the atomic numbers.
+    `self.dtype` is the type of its weights and of the graph's vectors.
     """
 
     def __init__(
@@ -56,16 +58,32 @@ def named_weights(network: Network) -> dict[str, keras.Variable]:
 
 
 def build_network(
-    settings: Model, elements: tuple[int, ...], initializers: Callable[[], Initializers]
+    settings: Model,
+    elements: tuple[int, ...],
+    initializers: Callable[[], Initializers],
+    precision: str = "float32",
 ) -> Network:
-    """A user's own is tried out first, as its mistakes would surface late, or never."""
     name, kind = settings.name, network_class(settings.name)
-    if name in NETWORKS:
-        return kind(settings, elements, initializers())
+
+    def build() -> Network:
+        with layers_in(precision):
+            return kind(settings, elements, initializers())
+
+    network = build() if name in NETWORKS else _tried_out(name, kind, build)
+    if not halve_products(network, precision) and precision != full_precision(precision):
+        warn(
+            f"`{name}` has no Dense layer with several outputs, so `precision: {precision}` "
+            "leaves all of it in float32. Remove that setting."
+        )
+    return network
+
+
+def _tried_out(name: str, kind: object, build: Callable[[], Network]) -> Network:
+    """A user's own is tried out first, as its mistakes would surface late, or never."""
     if not (isinstance(kind, type) and issubclass(kind, Network)):
         raise PotflowError(f"`{name}` is no network. Derive it from potflow.Network.")
     with faults_named(name, "cannot be built"):
-        network, twin = (kind(settings, elements, initializers()) for _ in range(2))
+        network, twin = build(), build()
     # Keras numbers a layer that has no name, and differently each time.
     names = named_weights(network).keys()
     if len(names) < len(network.weights) or names != named_weights(twin).keys():
@@ -73,8 +91,11 @@ def build_network(
             f"`{name}` must give each layer and weight a name of its own, as model files use "
             "these names. Pass `name=` to each."
         )
-    with faults_named(name, "fails when called"):
-        fault = _fault_in_use(twin, settings.cutoff)
+    failure = "fails when called"
+    if twin.dtype == "float64":
+        failure += " in float64, where `tf.one_hot` and constants need `dtype=self.dtype`"
+    with faults_named(name, failure):
+        fault = _fault_in_use(twin, twin.settings.cutoff)
     if fault:
         raise PotflowError(f"`{name}` {fault}.")
     return network
@@ -82,7 +103,7 @@ def build_network(
 
 def _fault_in_use(network: Network, cutoff: float) -> str | None:
     """Tried on two atoms within the cutoff, two beyond it, and a lone one."""
-    half = cutoff * np.array([[0.1, 0.2, 0.3], [0.5, 0.6, 0.7]], dtype=np.float32)
+    half = cutoff * np.array([[0.1, 0.2, 0.3], [0.5, 0.6, 0.7]], dtype=network.dtype)
     arrays = (np.zeros(5, np.int32), [0, 2, 1, 3], [1, 3, 0, 2], np.vstack([half, -half]))
     graph = Graph(*map(tf.constant, arrays))
     known = {variable.value.ref() for variable in network.weights}

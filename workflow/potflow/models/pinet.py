@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 
 from potflow.config import Model
-from potflow.models.layers import PairLayer, Readout, Stack
-from potflow.models.network import Graph, Initializers, Network
+from potflow.models.layers import BlockNetwork, PairLayer, Readout, Stack
+from potflow.models.network import Graph, Initializers
 from potflow.models.radial import radial_basis
 
 
@@ -31,20 +31,12 @@ class Block(keras.layers.Layer):
         return self.readout(p, tf.math.unsorted_segment_sum(interactions, first, tf.shape(p)[0]))
 
 
-class PiNet(Network):
-    def __init__(
-        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
-    ) -> None:
-        super().__init__(settings, elements, initializers)
-        widths = [len(elements), *[settings.ii_nodes[-1]] * (settings.depth - 1)]
-        self.blocks = [Block(settings, n, width, initializers) for n, width in enumerate(widths)]
-
-    def output_weights(self) -> list[keras.Variable]:
-        return [block.readout.energy.kernel for block in self.blocks]
+class PiNet(BlockNetwork):
+    block_class = Block
 
     def call(self, graph: Graph) -> tf.Tensor:
         basis = radial_basis(tf.norm(graph.vectors, axis=1), self.settings)
-        p = tf.one_hot(graph.species, len(self.elements))
+        p = tf.one_hot(graph.species, len(self.elements), dtype=basis.dtype)
         energies = []
         for block in self.blocks:
             p, energy = block(p, graph.first, graph.second, basis)

@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 
 from potflow.config import Model
-from potflow.models.layers import PairLayer, Readout, Stack, dense
-from potflow.models.network import Graph, Initializers, Network
+from potflow.models.layers import BlockNetwork, PairLayer, Readout, Stack, dense
+from potflow.models.network import Graph, Initializers
 from potflow.models.radial import radial_basis
 
 
@@ -69,23 +69,15 @@ class Block(keras.layers.Layer):
         return p, added, energy
 
 
-class PiNet2(Network):
-    def __init__(
-        self, settings: Model, elements: tuple[int, ...], initializers: Initializers
-    ) -> None:
-        super().__init__(settings, elements, initializers)
-        widths = [len(elements), *[settings.ii_nodes[-1]] * (settings.depth - 1)]
-        self.blocks = [Block(settings, n, width, initializers) for n, width in enumerate(widths)]
-
-    def output_weights(self) -> list[keras.Variable]:
-        return [block.readout.energy.kernel for block in self.blocks]
+class PiNet2(BlockNetwork):
+    block_class = Block
 
     def call(self, graph: Graph) -> tf.Tensor:
         distances = tf.norm(graph.vectors, axis=1)
         basis = radial_basis(distances, self.settings)
         directions = graph.vectors / distances[:, None]
         harmonics = [directions, *([quadrupole(directions)] if self.settings.rank == 5 else [])]
-        p = tf.one_hot(graph.species, len(self.elements))
+        p = tf.one_hot(graph.species, len(self.elements), dtype=basis.dtype)
         tensors: list[tf.Tensor] = []
         energies = []
         for block in self.blocks:

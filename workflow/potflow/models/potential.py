@@ -21,6 +21,7 @@ from potflow.models.folder import (
     write_model,
 )
 from potflow.models.network import Graph, Initializers, build_network, named_weights
+from potflow.models.precision import float_type, full_precision
 
 Weights = dict[str, Any]
 
@@ -36,18 +37,34 @@ class Prediction(NamedTuple):
     virials: Any = None  # (structures, 6): −∂E/∂strain, in Voigt order
 
 
+class _Glorot(keras.initializers.GlorotUniform):
+    """Draws in float32 for any type, so that a seed gives one start at every precision."""
+
+    def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
+        return tf.cast(super().__call__(shape, "float32"), dtype or "float32")
+
+
 def _initializers(seed: int) -> Initializers:
     for layer in count():
         own_seed = scramble(np.array([layer], dtype=np.uint64), seed)[0]
-        yield keras.initializers.GlorotUniform(int(own_seed) % 2**31)
+        yield _Glorot(int(own_seed) % 2**31)
 
 
 class Potential:
     """E = energy_scale · Σ_i network_i + Σ_i dress(Z_i). It knows the elements of its dress."""
 
-    def __init__(self, settings: Model, dress: Dress, energy_scale: float, seed: int = 0) -> None:
+    def __init__(
+        self,
+        settings: Model,
+        dress: Dress,
+        energy_scale: float,
+        seed: int = 0,
+        precision: str = "float32",
+    ) -> None:
         self.settings, self.dress, self.energy_scale = settings, dress, energy_scale
-        self.network = build_network(settings, tuple(dress.elements), lambda: _initializers(seed))
+        self.precision, self.dtype = precision, float_type(precision)
+        elements = tuple(dress.elements)
+        self.network = build_network(settings, elements, lambda: _initializers(seed), precision)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -82,7 +99,7 @@ class Potential:
         of_pairs = tf.stack([-(d[a] * g[b] + d[b] * g[a]) / 2 for a, b in _VOIGT], axis=1)
         # In float64, as a large cell sums a million terms that mostly cancel.
         virials = per_structure(tf.cast(of_pairs, tf.float64), tf.gather(batch.owners, batch.first))
-        return Prediction(energies, atom_energies, forces, tf.cast(virials, tf.float32))
+        return Prediction(energies, atom_energies, forces, tf.cast(virials, self.dtype))
 
     def residual_energies(self, batch: Batch) -> tf.Tensor:
         """(structures,) float64: each energy less its dress, in eV."""
@@ -107,29 +124,29 @@ class Potential:
         neighbours = tf.math.unsorted_segment_sum(near, graph.first, tf.shape(binding)[0])
         return tf.where(neighbours > 0, binding, tf.zeros_like(binding))
 
-    def _named_variables(self) -> dict[str, keras.Variable]:
-        return named_weights(self.network)
-
     def get_weights(self) -> Weights:
-        return {name: variable.numpy() for name, variable in self._named_variables().items()}
+        return {name: variable.numpy() for name, variable in named_weights(self.network).items()}
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        for name, variable in self._named_variables().items():
+        for name, variable in named_weights(self.network).items():
             variable.assign(weights[name])
 
-    def copy(self) -> Self:
-        twin = type(self)(self.settings, self.dress, self.energy_scale)
+    def copy(self, precision: str | None = None) -> Self:
+        precision = precision or self.precision
+        twin = type(self)(self.settings, self.dress, self.energy_scale, precision=precision)
         twin.set_weights(self.get_weights())
         return twin
 
     def save(self, folder: Path) -> None:
-        description = Description(self.settings, self.dress, self.energy_scale)
+        precision = full_precision(self.precision)
+        description = Description(self.settings, self.dress, self.energy_scale, precision)
         write_model(folder, description, self.get_weights())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        potential = cls(*read_description(folder))
+        settings, dress, energy_scale, precision = read_description(folder)
+        potential = cls(settings, dress, energy_scale, precision=precision)
         warn_if_code_changed(folder, potential.settings.name)
-        shapes = {name: tuple(v.shape) for name, v in potential._named_variables().items()}
+        shapes = {name: tuple(v.shape) for name, v in named_weights(potential.network).items()}
         potential.set_weights(read_weights(folder, shapes))
         return potential

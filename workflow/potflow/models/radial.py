@@ -23,7 +23,7 @@ def radial_basis(distances: tf.Tensor, settings: Model) -> tf.Tensor:
     """(pairs, n_basis): powers of the envelope, or evenly spaced Gaussians under it."""
     fading = envelope(distances, settings)
     if settings.basis == "gaussian":
-        centres = np.linspace(0, settings.cutoff, settings.n_basis, dtype=np.float32)
+        centres = np.linspace(0, settings.cutoff, settings.n_basis, dtype=fading.dtype.name)
         return fading[:, None] * tf.exp(-settings.gamma * tf.square(distances[:, None] - centres))
     powers = [fading]
     for _ in range(settings.n_basis - 1):

@@ -105,9 +105,9 @@ class Loss:
 
     def total(self, predicted: Prediction, batch: Batch) -> tf.Tensor:
         """The sum of the losses of the batch's structures, each times its weight."""
-        structures = tf.shape(batch.weights)[0]
+        structures, dtype = tf.shape(batch.weights)[0], batch.weights.dtype
         counts = tf.math.unsorted_segment_sum(
-            tf.ones_like(batch.owners, tf.float32), batch.owners, structures + 1
+            tf.ones_like(batch.owners, dtype), batch.owners, structures + 1
         )
         atoms = tf.maximum(counts[:-1], 1.0)
         terms = []
@@ -115,7 +115,7 @@ class Loss:
             # Beside forces, an error is spread over the atoms as random shares would be.
             size = self.size * (np.sqrt(self.atoms) if self.needs_derivatives else 1.0)
             sizes = float(size) * (atoms / self.atoms if self.per_atom else 1.0)
-            energies = tf.cast(predicted.energies, tf.float32)
+            energies = tf.cast(predicted.energies, dtype)
             weight = self.energy_weight * (ENERGY_SHARE if self.needs_derivatives else 1.0)
             terms.append(weight * self._summed(energies, batch.energies, sizes, batch.weights))
         if self.forces_weight:
@@ -133,8 +133,8 @@ class Loss:
         self, predicted: tf.Tensor, labels: tf.Tensor, sizes: tf.Tensor, weights: tf.Tensor
     ) -> tf.Tensor:
         # A NaN label must not be used at all: its product with 0 would spoil the gradient.
-        known = ~tf.math.is_nan(labels)
-        errors = tf.where(known, predicted - tf.where(known, labels, 0.0), 0.0) / sizes
+        known, zero = ~tf.math.is_nan(labels), tf.zeros([], labels.dtype)
+        errors = tf.where(known, predicted - tf.where(known, labels, zero), zero) / sizes
         if self.kind == "squared":
             return tf.reduce_sum(weights * tf.square(errors))
         errors = tf.abs(errors)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -49,12 +50,13 @@ class Soap(keras.optimizers.Optimizer):
         self._means, self._squares, self._covariances, self._bases = [], [], [], []
         for (rows, columns), members in groups.items():
             size = len(members)
-            self._means.append(self.add_variable((size, rows, columns), name="mean"))
-            self._squares.append(self.add_variable((size, rows, columns), name="square"))
+            slot = partial(self.add_variable, dtype=variables[members[0]].dtype)
+            self._means.append(slot((size, rows, columns), name="mean"))
+            self._squares.append(slot((size, rows, columns), name="square"))
             # Two entries for each group: the side of its rows, then that of its columns.
             for side in (rows, columns):
-                self._covariances.append(self.add_variable((size, side, side), name="covariance"))
-                self._bases.append(self.add_variable((size, side, side), name="basis"))
+                self._covariances.append(slot((size, side, side), name="covariance"))
+                self._bases.append(slot((size, side, side), name="basis"))
                 self._bases[-1].assign(np.tile(np.eye(side), (size, 1, 1)))
 
     def _backend_update_step(
