@@ -1,10 +1,30 @@
-"""Sets up TensorFlow's devices and threads. This must come before its first operation."""
+"""Sets up TensorFlow's devices and threads. Most of this must come before its first operation."""
 
 import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism
 
-from potflow.errors import PotflowError
+from potflow import allocation
+from potflow.config import Training
+from potflow.errors import PotflowError, warn
+from potflow.training.gpus import choose_gpus, name_of
+
+_TOO_LATE = "as TensorFlow has already started in this process"
+_RESTART = "Restart Python, and make the trainer before anything else uses TensorFlow."
+
+# The switches that a run has turned on, as against those that the user's own code has.
+_asked_for: set[str] = set()
+
+
+class Devices(NamedTuple):
+    """`names` are the logical devices to train on. `threads` is the count that took effect."""
+
+    names: tuple[str, ...]
+    description: str
+    threads: int
 
 
 def prepare_tensorflow() -> None:
@@ -12,23 +32,93 @@ def prepare_tensorflow() -> None:
     # Otherwise each call maps its scratch memory anew, and takes thousands of page faults.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     # On by default, it keeps only 10 bits of each factor.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution("tf32" in _asked_for)
 
 
-def use_device(device: str, threads: int) -> str:
-    """Apply `device` (auto, cpu or gpu), and name what will compute."""
+def use_devices(training: Training, threads: int) -> Devices:
+    """Apply the settings, without starting TensorFlow's runtime.
+
+    Unless `training` states its threads, it gets `threads`, or the job's cores if they are fewer.
+    """
+    gpus = choose_gpus(training.device, training.devices)
+    _switch(training)
     prepare_tensorflow()
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
-    gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
-    if device == "gpu" and not gpus:
+    if gpus:
+        names, description = _use_gpus(gpus), ", ".join(map(name_of, gpus))
+    else:
+        names = _use_cpus(training.devices or 1)
+        description = "CPU" if len(names) == 1 else f"CPU as {len(names)} logical devices"
+    return Devices(names, description, _use_threads(training.threads, threads, len(names)))
+
+
+def use_device_to_predict(training: Training, threads: int) -> Devices:
+    """One device of the run's kind, and no TF32, so that it predicts what a calculator will."""
+    return use_devices(training.model_copy(update={"devices": 1, "tf32": False}), threads)
+
+
+def _switch(training: Training) -> None:
+    if training.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    elif "deterministic" in _asked_for:
+        disable_op_determinism()
+    _asked_for.clear()
+    _asked_for.update(name for name in ("tf32", "deterministic") if getattr(training, name))
+
+
+def _use_gpus(gpus: list[Any]) -> tuple[str, ...]:
+    if not _applied(tf.config.set_visible_devices, gpus, "GPU"):
+        visible = tf.config.get_visible_devices("GPU")
+        if visible[: len(gpus)] != gpus:
+            raise PotflowError(
+                f"the run is to use {len(gpus)} of the GPUs, but only {len(visible)} can be, "
+                f"{_TOO_LATE}. {_RESTART}"
+            )
+    if not _grow_on_demand(gpus):
+        warn(f"GPU memory is taken all at once, not on demand, {_TOO_LATE}. {_RESTART}")
+    return tuple(f"/device:GPU:{number}" for number in range(len(gpus)))
+
+
+def _grow_on_demand(gpus: list[Any]) -> bool:
+    # A GPU that the user's code has split up has fixed limits instead.
+    whole = [gpu for gpu in gpus if not tf.config.get_logical_device_configuration(gpu)]
+    return all(_applied(tf.config.experimental.set_memory_growth, gpu, True) for gpu in whole)
+
+
+def _use_cpus(count: int) -> tuple[str, ...]:
+    # Once TensorFlow has started its GPUs stay visible, and the names alone keep a run off them.
+    _applied(tf.config.set_visible_devices, [], "GPU")
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    present = len(tf.config.get_logical_device_configuration(cpu) or [cpu])
+    parts = [tf.config.LogicalDeviceConfiguration()] * count
+    if present < count and not _applied(tf.config.set_logical_device_configuration, cpu, parts):
         raise PotflowError(
-            "`device: gpu`, but TensorFlow finds no GPU. Check `nvidia-smi`, and install the CUDA "
-            f"libraries with `pip install 'tensorflow[and-cuda]=={tf.__version__}'`; "
-            "or set `device: auto`."
+            f"`devices: {count}` cannot be applied, {_TOO_LATE}, with the CPU as {present}. "
+            f"{_RESTART}"
         )
-    tf.config.set_visible_devices(gpus, "GPU")
-    if not gpus:
-        return "CPU"
-    tf.config.experimental.set_memory_growth(gpus[0], True)
-    return str(tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU"))
+    return tuple(f"/device:CPU:{number}" for number in range(count))
+
+
+def _use_threads(stated: int | None, offered: int, devices: int) -> int:
+    # The result depends on the thread count, so a stated one holds even on fewer cores.
+    threads, pools = stated or min(offered, allocation.cores()), tf.config.threading
+    _applied(pools.set_inter_op_parallelism_threads, devices)
+    if _applied(pools.set_intra_op_parallelism_threads, threads):
+        return threads
+    present = int(pools.get_intra_op_parallelism_threads()) or allocation.schedulable_cores()
+    if present != threads and (stated or present > threads):
+        what = f"`threads: {stated}`" if stated else f"the job's limit of {threads} threads"
+        warn(f"{what} cannot be applied, {_TOO_LATE}, with {present}. {_RESTART}")
+    return present
+
+
+def _applied(setter: Callable[..., None], *values: Any) -> bool:
+    """TensorFlow refuses these once it has started, unless they change nothing."""
+    try:
+        setter(*values)
+    except RuntimeError:
+        return False
+    return True
+
+
+def use_device(device: Any, threads: int) -> str:
+    return use_devices(Training(device=device, devices=1, threads=threads), threads).description
