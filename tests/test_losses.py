@@ -15,13 +15,14 @@ from potflow.data.cache import Cache, build_cache
 from potflow.data.dress import fit_dress
 from potflow.errors import PotflowError
 from potflow.models.potential import Prediction
+from potflow.models.predict import Predictor
 from potflow.results.evaluate import metrics_of, predict_parts
 from potflow.training import losses
 from potflow.training.losses import Loss
 from potflow.training.recipe import make_optimizer
 from potflow.training.run import train_run
 from potflow.training.step import Step
-from potflow.training.validation import Validator
+from potflow.training.validation import means_of, totals_of
 from samples import LABELS, cache_of, crystals, decode_sources, extxyz_text, labelled, put
 from toy import DRESS, TINY, dress_of, random_potential
 
@@ -155,11 +156,12 @@ def test_validation_scores_each_label_on_the_frames_that_have_it(part, batcher, 
     batch = batcher(ROWS, ROOM)
     predicted = Prediction(*(tensor.numpy() for tensor in potential.predict(batch, True)))
     expected = {
-        "validation_loss": by_formula(LOSS, predicted) / len(ROWS),
-        "validation_energy_mae": np.nanmean(abs(predicted.energies - batch.energies)),
-        "validation_forces_mae": np.nanmean(abs(predicted.forces - batch.forces)),
+        "loss": by_formula(LOSS, predicted) / len(ROWS),
+        "energy_mae": np.nanmean(abs(predicted.energies - batch.energies)),
+        "forces_mae": np.nanmean(abs(predicted.forces - batch.forces)),
     }
-    assert Validator(potential, part, LOSS)() == pytest.approx(expected, rel=1e-4)
+    scores = means_of(totals_of(Predictor(potential, derivatives=True), part, LOSS))
+    assert scores == pytest.approx(expected, rel=1e-4)
 
 
 def test_loss_takes_the_labels_that_exist_and_their_size_from_the_data(part):

@@ -39,7 +39,7 @@ def flat(tensors):
 
 def test_loss_is_the_mean_over_the_real_structures(batch):
     step = Step(random_potential(TWO_BLOCKS), Loss(0.3, kind="squared"), keras.optimizers.SGD())
-    energies = step.potential.residual_energies(batch).numpy()[:8]
+    energies = step.potential.predict(batch).energies.numpy()[:8]
     errors = energies - [label_of(atoms) - dress_of(atoms) for atoms in FRAMES]
     expected = np.mean((errors / 0.3) ** 2)
     assert float(step.gradient(batch)[0]) == pytest.approx(expected, rel=1e-5)

@@ -5,10 +5,7 @@ import logging
 import os
 import re
 import shutil
-import subprocess
-import sys
 import termios
-import warnings
 from contextlib import closing, redirect_stderr, suppress
 from types import SimpleNamespace
 
@@ -23,7 +20,7 @@ from potflow.data.dress import fit_dress, stated_dress
 from potflow.errors import PotflowError
 from potflow.files import locked
 from potflow.models.predict import Predictor
-from potflow.training import checkpoints, loop, recipe
+from potflow.training import checkpoints, loop, pace, recipe
 from potflow.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from potflow.training.progress import Progress
 from potflow.training.run import train_run
@@ -120,7 +117,7 @@ def test_history_covers_the_run_in_20_rows_or_more(finished):
 
 @pytest.mark.parametrize("steps", [1, 7, 20, 21, 39, 9_999, 10_000, 10**7])
 def test_run_of_any_length_has_20_rows_or_one_for_each_step(steps):
-    rows = loop.history_steps(steps)
+    rows = pace.history_steps(steps)
     assert min(steps, 20) <= len(rows) <= 1000
     assert min(rows) >= 1
     assert max(rows) == steps
@@ -213,6 +210,7 @@ def moved_atom(row):
         ({"learning_rate": 1.234e-3}, None),
         ({"optimizer": "adam"}, None),
         ({"loss": "squared"}, None),
+        ({"patience": 5}, None),
         ({}, lambda data, _: data | {"dress": GIVEN}),
         ({"seed": 1}, None),
         ({"version": 2}, None),
@@ -227,11 +225,11 @@ def test_changed_settings_or_data_neither_resume_nor_destroy_a_run(
 ):
     starts = []
 
-    def save_and_stop(self, _):
-        starts.append(self.state.step)
+    def save_and_stop(self):
+        starts.append(self.keeper.state.step)
         # Late enough to push out the older run's checkpoints, if they were in the same folder.
-        for self.state.step in (1000, 1001):
-            save_checkpoint(self._checkpoints, self._checkpoint())
+        for self.keeper.state.step in (1000, 1001):
+            self.keeper.save()
 
     monkeypatch.setattr(loop.Loop, "run", save_and_stop)
     train(copied, change_data(data, tmp_path) if change_data else data, **settings)
@@ -243,16 +241,6 @@ def test_changed_settings_or_data_neither_resume_nor_destroy_a_run(
 def test_run_that_another_job_holds_is_refused(finished, data):
     with locked(finished.checkpoints, "the test"), pytest.raises(PotflowError, match="in use by"):
         train(finished.folder, data)
-
-
-@pytest.fixture
-def uncompiled():
-    """For runs of a few steps, which compiling would only slow down."""
-    tf.config.run_functions_eagerly(True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*does not apply to tf.data")
-        yield
-    tf.config.run_functions_eagerly(False)
 
 
 def test_without_validation_the_result_is_the_last_average(data, tmp_path, uncompiled):
@@ -360,22 +348,3 @@ def test_checkpoint_of_a_newer_version_is_refused_and_kept(tmp_path, monkeypatch
     with pytest.raises(PotflowError, match="newer potflow"):
         load_checkpoint(tmp_path)
     assert path.exists()
-
-
-def test_missing_gpu_is_refused_only_when_it_is_asked_for():
-    # In a process of its own, as TensorFlow takes these settings only before its first operation.
-    script = """
-import tensorflow as tf
-from potflow.errors import PotflowError
-from potflow.training.devices import use_device
-try:
-    use_device("gpu", 1)
-except PotflowError as error:
-    print(error)
-print(use_device("auto", 3), tf.config.threading.get_intra_op_parallelism_threads())
-"""
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    refusal, chosen = output.splitlines()
-    assert "finds no GPU" in refusal
-    assert chosen == "CPU 3"

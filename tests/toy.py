@@ -8,7 +8,7 @@ import numpy as np
 from ase import Atoms
 
 from potflow.config import Model
-from potflow.data.batches import Part
+from potflow.data.batches import Batch, Part
 from potflow.data.cache import Cache, build_cache
 from potflow.data.catalogue import Catalogue
 from potflow.data.dress import Dress
@@ -80,8 +80,14 @@ def random_potential(settings: Model = TINY, dress: Dress = DRESS) -> Potential:
 
 
 def predicted(predictor: Predictor, part: Part) -> np.ndarray:
-    """Energies less the dress."""
-    return predictor.residual_energies(predictor.feed(part))
+    """The energy less the dress, in eV, of each row of the part, in order."""
+    batches = predictor.batches(predictor.feed(part))
+    return np.concatenate([[], *(own.energies[batch.weights > 0] for batch, own in batches)])
+
+
+def residual_energies(potential: Potential, batch: Batch) -> np.ndarray:
+    """Each energy less its dress, padding too, without compiling."""
+    return potential.predict(batch).energies.numpy()
 
 
 def same_weights(one: Potential, other: Potential) -> bool:

@@ -11,6 +11,7 @@ _PUBLIC = {
     "Graph": "potflow.models.network",
     "Network": "potflow.models.network",
     "PotflowError": "potflow.errors",
+    "Trainer": "potflow.training.trainer",
     "envelope": "potflow.models.radial",
     "radial_basis": "potflow.models.radial",
 }

@@ -41,8 +41,24 @@ NETWORKS = {
 }
 
 
+# Classes that were handed to a trainer. One from a notebook or a function cannot be imported.
+_GIVEN: dict[str, type] = {}
+
+
+def name_of(kind: type) -> str:
+    """The name under which `network_class` gives this class from now on."""
+    name = f"{kind.__module__}:{kind.__name__}"
+    for registered, network in NETWORKS.items():
+        if network.location == name:
+            return registered
+    _GIVEN[name] = kind
+    return name
+
+
 def network_class(name: str) -> Any:
     """The class of a registered network, or of `module:Class`."""
+    if name in _GIVEN:
+        return _GIVEN[name]
     if name in NETWORKS:
         module, _, attribute = NETWORKS[name].location.partition(":")
         return getattr(importlib.import_module(module), attribute)
@@ -59,7 +75,12 @@ def network_class(name: str) -> Any:
 
 def code_digest(name: str) -> str | None:
     """For a user's own network, the checksum of its module, so that an edit trains again."""
-    return None if name in NETWORKS else sha256_of(_file_of(name))
+    return None if name in NETWORKS or _has_no_file(name) else sha256_of(_file_of(name))
+
+
+def _has_no_file(name: str) -> bool:
+    module = sys.modules.get(name.partition(":")[0])
+    return name in _GIVEN and not Path(getattr(module, "__file__", None) or "").is_file()
 
 
 @contextmanager
@@ -70,6 +91,8 @@ def faults_named(name: str, failure: str) -> Iterator[None]:
     except PotflowError:
         raise
     except Exception as error:
+        if _has_no_file(name):
+            raise  # a notebook shows the line itself
         path = _file_of(name)
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path]

@@ -33,7 +33,10 @@ DEFAULT_WARMUP_SHARE = 0.02
 Precision = Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"]
 
 _NOT_IN_RECIPE = {
+    "batch_cache",
     "checkpoint_steps",
+    "checkpoint_minutes",
+    "worker_timeout",
     "device",
     "devices",
     "threads",
@@ -42,7 +45,7 @@ _NOT_IN_RECIPE = {
     "debug",
 }
 # Checkpoints are found by a hash of the recipe, and stored ones were named without these.
-_IN_RECIPE_IF_SET = ("precision", "tf32")
+_IN_RECIPE_IF_SET = ("precision", "tf32", "window_median", "patience")
 
 
 class Model(Section):
@@ -109,7 +112,12 @@ class Training(Section):
     energy_weight: Weight = 1.0
     forces_weight: Weight = 1.0
     stress_weight: Weight = 1.0
+    window_median: Count | None = None
+    patience: Count | None = None
+    batch_cache: Count = 1
     checkpoint_steps: Count = 1000
+    checkpoint_minutes: Annotated[Number, Field(gt=0)] = 10.0
+    worker_timeout: Annotated[Number, Field(gt=0)] = 600.0
     device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(to_lower)] = "auto"
     threads: Count | None = None
     in_memory: StrictBool | None = None

@@ -1,17 +1,19 @@
 """Which rows go into each batch, and which of a few shapes each batch is padded to."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
 
 from potflow.data.batches import Part, Shape
-from potflow.data.shapes import sizes_for, smallest_fitting
+from potflow.data.shares import room_for, shares_of
 from potflow.data.shuffle import scramble
 from potflow.structure import Integers
 
 _STEPS_SURVEYED = 20_000
+_ROWS_WORTH_A_THREAD = 50_000
 PREDICTION_SHAPE = Shape(structures=256, atoms=2048, pairs=12_288)
 
 
@@ -27,37 +29,60 @@ class Shuffled:
     """Training batches. Batch n depends on the seed and n alone, so a run can start anywhere.
 
     Each epoch is a new order of the whole part, and a batch that ends one goes on into the next.
+    With several `devices`, the batch is the same, and each device has its own share and shape.
     """
 
-    def __init__(self, part: Part, batch_size: int, steps: int, seed: int) -> None:
+    def __init__(
+        self, part: Part, batch_size: int, steps: int, seed: int, devices: int = 1
+    ) -> None:
         self.part = part
         self.batch_size = min(batch_size, len(part))
-        self._steps, self._seed = steps, seed
-        self._epoch: Callable[[int], Integers] = lru_cache(maxsize=2)(self._order)
-        surveyed = [self._size(self._rows(n)) for n in range(min(steps, _STEPS_SURVEYED))]
-        self._sizes = sizes_for(np.array(surveyed), repeats=steps / len(surveyed))
+        self._steps, self._devices = steps, devices
+        self._epochs = _Epochs(part.rows, seed)
+        numbers = range(min(steps, -(-_STEPS_SURVEYED // devices)))
+        self.room = room_for(part, map(self.rows, numbers), devices, steps)
 
     def __len__(self) -> int:
         return self._steps
 
     def __getitem__(self, number: int) -> tuple[Integers, Shape]:
-        rows = self._rows(number)
-        return rows, Shape(self.batch_size, *smallest_fitting(self._sizes, self._size(rows)))
+        """The first device's share, which on one device is all."""
+        return shares_of(self.part, self.rows(number), self._devices, self.room)[0]
 
-    def _order(self, epoch: int) -> Integers:
-        places = np.arange(len(self.part), dtype=np.uint64)
-        return self.part.rows[np.argsort(scramble(places, self._seed, epoch))]
-
-    def _rows(self, number: int) -> Integers:
+    def rows(self, number: int) -> Integers:
         epoch, start = divmod(number * self.batch_size, len(self.part))
-        rows = self._epoch(epoch)[start : start + self.batch_size]
+        rows = self._epochs[epoch][start : start + self.batch_size]
         if len(rows) < self.batch_size:
-            rows = np.concatenate([rows, self._epoch(epoch + 1)[: self.batch_size - len(rows)]])
+            rows = np.concatenate([rows, self._epochs[epoch + 1][: self.batch_size - len(rows)]])
         return rows
 
-    def _size(self, rows: Integers) -> tuple[int, int]:
-        cache = self.part.cache
-        return int(cache.atoms[rows].sum()) + 1, max(1, int(cache.pairs[rows].sum()))
+
+class _Epochs:
+    """Each epoch's order. Sorting a large part takes many steps' time, so it is done ahead."""
+
+    def __init__(self, rows: Integers, seed: int) -> None:
+        self._rows, self._seed = rows, seed
+        self._orders: dict[int, Callable[[], Integers]] = {}
+        self._sorter = ThreadPoolExecutor(1, "potflow-shuffle")
+
+    def __getitem__(self, epoch: int) -> Integers:
+        # The feed's thread and the trainer's both come here, so the dict is replaced, not changed.
+        orders = self._orders
+        if epoch not in orders or epoch + 1 not in orders:
+            kept = {epoch - 1: orders[epoch - 1]} if epoch - 1 in orders else {}
+            orders = kept | {n: orders.get(n) or self._prepared(n) for n in (epoch, epoch + 1)}
+            self._orders = orders
+        return orders[epoch]()
+
+    def _prepared(self, epoch: int) -> Callable[[], Integers]:
+        sort = partial(_order, self._rows, self._seed, epoch)
+        if len(self._rows) < _ROWS_WORTH_A_THREAD:
+            return cache(sort)
+        return self._sorter.submit(sort).result
+
+
+def _order(rows: Integers, seed: int, epoch: int) -> Integers:
+    return rows[np.argsort(scramble(np.arange(len(rows), dtype=np.uint64), seed, epoch))]
 
 
 class Packed:

@@ -1,9 +1,11 @@
-"""A schedule's batches as tensors, made ahead of their use by tf.data."""
+"""Batches as tensors, made ahead of their use by tf.data."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 from potflow.data.batches import Batch, Batcher
 from potflow.data.dress import Dress
@@ -11,47 +13,64 @@ from potflow.data.schedules import Schedule
 
 PREFETCH_BATCHES = 4
 
-# No fixed lengths: TensorFlow then traces a function once, and XLA compiles it for each shape.
-BATCH_SPEC = Batch(
-    species=tf.TensorSpec([None], tf.int32),
-    owners=tf.TensorSpec([None], tf.int32),
-    first=tf.TensorSpec([None], tf.int32),
-    second=tf.TensorSpec([None], tf.int32),
-    vectors=tf.TensorSpec([None, 3], tf.float32),
-    weights=tf.TensorSpec([None], tf.float32),
-    energies=tf.TensorSpec([None], tf.float32),
-    forces=tf.TensorSpec([None, 3], tf.float32),
-    virials=tf.TensorSpec([None, 6], tf.float32),
-)
-_EMPTY = Batch(*(np.empty((0, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in BATCH_SPEC))
+
+def batch_spec(dtype: DTypeLike) -> Batch:
+    """No fixed lengths: TensorFlow then traces once, and XLA compiles for each shape."""
+    floats = tf.as_dtype(dtype)
+    return Batch(
+        species=tf.TensorSpec([None], tf.int32),
+        owners=tf.TensorSpec([None], tf.int32),
+        first=tf.TensorSpec([None], tf.int32),
+        second=tf.TensorSpec([None], tf.int32),
+        vectors=tf.TensorSpec([None, 3], floats),
+        weights=tf.TensorSpec([None], floats),
+        energies=tf.TensorSpec([None], floats),
+        forces=tf.TensorSpec([None, 3], floats),
+        virials=tf.TensorSpec([None, 6], floats),
+    )
+
+
+BATCH_SPEC = batch_spec(np.float32)
 
 
 class Feed:
-    def __init__(self, schedule: Schedule, dress: Dress) -> None:
-        self.schedule = schedule
-        self._batcher = Batcher(schedule.part.cache, dress, schedule.part.weights)
-        self._failures: dict[int, Exception] = {}
+    def __init__(self, schedule: Schedule, dress: Dress, dtype: DTypeLike = np.float32) -> None:
+        self.schedule, self._spec = schedule, batch_spec(dtype)
+        self._batcher = Batcher(schedule.part.cache, dress, schedule.part.weights, dtype)
 
     def batches(self, start: int = 0) -> Generator[Batch, None, None]:
         """Batches from number `start` on. None before it is read."""
-        numbers = tf.data.Dataset.range(start, len(self.schedule))
-        batches = numbers.map(self._tensors).prefetch(PREFETCH_BATCHES)
-        for number, batch in enumerate(batches, start):
-            if number in self._failures:
-                raise self._failures.pop(number)
-            yield batch
+        numbers = range(start, len(self.schedule))
+        return made_ahead(lambda n: self._batcher(*self.schedule[n]), numbers, self._spec)
 
-    def _arrays(self, number: int) -> Batch:
+
+def made_ahead(
+    make: Callable[[int], Any],
+    numbers: range,
+    spec: Batch | Sequence[Batch],
+    ahead: int = PREFETCH_BATCHES,
+) -> Generator[Any, None, None]:
+    """`make(n)` for each number, with its arrays as the tensors of `spec`."""
+    specs = tf.nest.flatten(spec)
+    failures: dict[int, Exception] = {}
+
+    def arrays(number: int) -> list[Any]:
         try:
-            return self._batcher(*self.schedule[int(number)])
+            return list(tf.nest.flatten(make(int(number))))
         except Exception as error:
             # Raised here, TensorFlow would print its traceback, and pass on only its text.
-            self._failures[int(number)] = error
-            return _EMPTY
+            failures[int(number)] = error
+            return [np.empty((0, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in specs]
 
     @tf.autograph.experimental.do_not_convert
-    def _tensors(self, number: tf.Tensor) -> Batch:
-        tensors = tf.numpy_function(self._arrays, [number], [spec.dtype for spec in BATCH_SPEC])
-        for tensor, spec in zip(tensors, BATCH_SPEC, strict=True):
-            tensor.set_shape(spec.shape)
-        return Batch(*tensors)
+    def tensors(number: tf.Tensor) -> Any:
+        made = tf.numpy_function(arrays, [number], [own.dtype for own in specs])
+        for tensor, own in zip(made, specs, strict=True):
+            tensor.set_shape(own.shape)
+        return tf.nest.pack_sequence_as(spec, made)
+
+    dataset = tf.data.Dataset.range(numbers.start, numbers.stop).map(tensors).prefetch(ahead)
+    for number, made in zip(numbers, dataset, strict=True):
+        if number in failures:
+            raise failures.pop(number)
+        yield made

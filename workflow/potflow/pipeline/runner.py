@@ -10,13 +10,16 @@ import time
 import traceback
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from potflow.errors import PotflowError
-from potflow.files import locked, write_json
+from potflow.files import write_json
 from potflow.pipeline.layout import STAGES, STATE, Job
 from potflow.pipeline.messages import collected, describe_failure, say
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
+from potflow.pipeline.sharing import taken_over
+from potflow.training.cluster import find_cluster
 
 FINISHED = "finished"
 
@@ -35,11 +38,15 @@ def main() -> int:
     parser.add_argument("--log", type=Path, required=True)
     given = parser.parse_args()
     job = Job(given.stage, tuple(given.values))
-    _log_to(given.log)
     try:
-        run_job(Plan.model_validate_json(given.plan.read_bytes()), job, given.threads)
-    except KeyboardInterrupt:
-        failure = f"error: {job}: interrupted. Run again to go on."
+        # Of the processes that train together, only the chief has a log, a lock and a receipt.
+        is_chief = job.stage != "train" or find_cluster().is_chief
+        if is_chief:
+            _log_to(given.log)
+        plan = Plan.model_validate_json(given.plan.read_bytes())
+        (run_job if is_chief else _run_stage)(plan, job, given.threads)
+    except KeyboardInterrupt as interruption:
+        failure = f"error: {job}: {str(interruption) or 'interrupted. Run again to go on.'}"
     except MemoryError:
         failure = f"error: {job}: out of memory. Give it more, or lower `batch_size`."
     except (PotflowError, OSError) as error:
@@ -60,16 +67,15 @@ def run_job(plan: Plan, job: Job, threads: int) -> None:
     start = time.perf_counter()
     # A job can outlive a killed Snakemake, and meet its own successor.
     lock = STATE.joinpath("jobs", job.stage, *job.values)
-    with locked(lock, held_by=f"an earlier `{job}` job"):
+    with taken_over(lock, held_by=f"an earlier `{job}` job"):
         for need in plan.needs(job):
             if not is_current(plan, need):
                 raise PotflowError(
                     f"{need.receipt}: `{need}` last ran with other data or settings. "
                     "Run again, and leave the config as it is until the workflow ends."
                 )
-        module = import_module(f"potflow.pipeline.stages.{_MODULES.get(job.stage, 'data')}")
         with collected(say) as told:
-            outcome = getattr(module, job.stage)(plan, job, threads)
+            outcome = _run_stage(plan, job, threads)
         receipt = {
             "key": plan.key(job),
             "seconds": time.perf_counter() - start,
@@ -81,6 +87,11 @@ def run_job(plan: Plan, job: Job, threads: int) -> None:
         write_json(job.receipt, receipt)
 
 
+def _run_stage(plan: Plan, job: Job, threads: int) -> Any:
+    module = import_module(f"potflow.pipeline.stages.{_MODULES.get(job.stage, 'data')}")
+    return getattr(module, job.stage)(plan, job, threads)
+
+
 def _log_to(path: Path) -> None:
     """Send what libraries write to descriptor 2 to the log. `sys.stderr` stays the terminal."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -89,6 +100,8 @@ def _log_to(path: Path) -> None:
     stream = os.fdopen(2, "w", encoding="utf-8", errors="backslashreplace", closefd=False)
     logging.basicConfig(stream=stream, format="%(message)s")
     logging.captureWarnings(True)
+    # On a full disk, each line would otherwise bring a traceback to the terminal.
+    logging.raiseExceptions = False
     _log.addHandler(logging.StreamHandler(stream))
     _log.setLevel(logging.INFO)
     _log.propagate = False

@@ -1,154 +1,159 @@
 """The training loop."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
-from potflow.config import Training
-from potflow.data.batches import Batch, Part
-from potflow.data.schedules import Shuffled
-from potflow.errors import PotflowError
-from potflow.models.feed import Feed
-from potflow.models.potential import Potential, Weights
-from potflow.training import recipe
-from potflow.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from potflow.training.losses import Loss
+from potflow.errors import PotflowError, warn
+from potflow.models.feed import PREFETCH_BATCHES, made_ahead
+from potflow.training.arguments import Setup
+from potflow.training.datasets import Datasets
+from potflow.training.debugging import Debugger
+from potflow.training.history import add_row, usable_validation
+from potflow.training.keeper import Keeper
+from potflow.training.learner import Learner
+from potflow.training.pace import Goal, Pace, plan_schedule
 from potflow.training.progress import Progress
-from potflow.training.state import RunState
-from potflow.training.step import Step
-from potflow.training.validation import Validator
-
-_STEPS_PER_ROW = 500
-_FEWEST_ROWS, _MOST_ROWS = 20, 200
-
-
-def history_steps(steps: int) -> set[int]:
-    """The steps after which the run is validated and its history gains a row."""
-    rows = min(max(steps // _STEPS_PER_ROW, _FEWEST_ROWS), _MOST_ROWS, steps)
-    return {steps * row // rows for row in range(1, rows + 1)}
+from potflow.training.replicas import Shares
+from potflow.training.signals import Signals
+from potflow.training.stopping import reason_to_stop
+from potflow.training.supply import Supply
+from potflow.training.tasks import Tasks, Update
+from potflow.training.team import Team
 
 
+@dataclass
 class Loop:
-    """Trains `potential`, going on from the newest checkpoint in `checkpoints` if there is one."""
+    """One call of `train`. All that outlasts it is in the keeper's state and the learner."""
 
-    def __init__(
-        self,
-        potential: Potential,
-        loss: Loss,
-        train: Part,
-        validation: Part | None,
-        training: Training,
-        seed: int,
-        checkpoints: Path,
-    ) -> None:
-        self._training, self._checkpoints = training, checkpoints
-        self._step = Step(potential, loss, recipe.make_optimizer(training))
-        self._schedule = Shuffled(train, training.batch_size, training.steps, seed)
-        self._validate = Validator(self._step.average, validation, loss) if validation else None
-        self._best: Weights = {}
-        self._shapes: set[tuple[int, int]] = set()
-        self.state = RunState()
-        if checkpoint := load_checkpoint(checkpoints):
-            self._restore(checkpoint)
+    goal: Goal
+    setup: Setup
+    data: Datasets
+    team: Team
+    learner: Learner
+    keeper: Keeper
+    tasks: Tasks
+    debugger: Debugger
+    progress: Progress
+    signals: Signals
+    # Whether this process or another has had a signal, as far as all of them know.
+    interrupted: bool = field(default=False, init=False)
 
-    @property
-    def finished(self) -> bool:
-        return self.state.step >= self._training.steps
+    def run(self) -> None:
+        self._state = self.keeper.state
+        self._saved_step = self._state.step
+        self._announced_epoch = -1
+        self.tasks.run("pre_training")
+        while not self._is_over():
+            self._run_while_unchanged()
+        if self._saved_step < self._state.step:
+            self.keeper.save()
+        if self.interrupted:
+            return
+        if reason := reason_to_stop(self._state.watched_losses, self.setup.training):
+            self.progress.say(f"stopped at step {self._state.step}, as {reason}")
+        self.tasks.run("post_training")
 
-    def run(self, progress: Progress) -> None:
-        state, training = self.state, self._training
-        if state.step:
-            state.resumed_from.append(state.step)
-        rows = history_steps(training.steps)
-        feed = Feed(self._schedule, self._step.potential.dress)
-        with closing(feed.batches(state.step)) as batches:
-            while not self.finished:
-                with state.timing("waiting_for_data"):
-                    batch = next(batches)
-                self._advance(batch)
-                progress.advance()
-                if state.step in rows:
-                    with state.timing("validating"):
-                        progress.record(self._add_row())
-                if state.step % training.checkpoint_steps == 0 or self.finished:
-                    with state.timing("saving"):
-                        save_checkpoint(self._checkpoints, self._checkpoint())
+    def _is_over(self) -> bool:
+        state = self._state
+        stopped = reason_to_stop(state.watched_losses, self.setup.training)
+        return bool(self.interrupted or stopped or self.goal.is_reached(state))
 
-    def result(self) -> Potential:
-        """The averaged weights: the best on the validation part or, without one, the last."""
-        potential = self._step.average.copy()
-        if self._best:
-            potential.set_weights(self._best)
-        return potential
+    def _run_while_unchanged(self) -> None:
+        """Batches are made ahead, so they are made anew if a task replaces the data or model."""
+        state, versions = self._state, (self.data.version, self.learner.version)
+        self._prepare()
+        ahead = PREFETCH_BATCHES + self.setup.training.batch_cache - 1
+        numbers = range(state.step, self._last_step)
+        with closing(made_ahead(self._supply, numbers, self.learner.replicas.spec, ahead)) as feed:
+            while versions == (self.data.version, self.learner.version) and not self._is_over():
+                if state.step == state.epoch_start and self._announced_epoch < state.epoch:
+                    self._announced_epoch = state.epoch
+                    self.tasks.run("pre_epoch")
+                else:
+                    self._advance(feed)
 
-    def _advance(self, batch: Batch) -> None:
-        state = self.state
-        shape = (batch.species.shape[0], batch.first.shape[0])
-        compiling = shape not in self._shapes
-        self._shapes.add(shape)
-        rate = recipe.learning_rate(self._training, state.step)
-        decay = recipe.average_decay(self._training, state.step)
+    def _prepare(self) -> None:
+        state, setup = self._state, self.setup
+        self._epoch_length = self.data.epoch_length
+        self._last_step = self.goal.last_step(state, self._epoch_length)
+        plan_schedule(state, setup, self._last_step)
+        self._pace = Pace(setup, state)
+        dress = self.learner.description.dress
+        self._supply = Supply(self.data, setup, dress, self.team, self._pace.end)
+        title = self.keeper.folder.title if self.keeper.folder else "train"
+        self._validation = usable_validation(self.data, self.learner, title)
+        if not self._validation and (setup.training.window_median or setup.training.patience):
+            warn(f"{title}: there is no validation loss to stop by, so the run goes to its end.")
+        self.progress.aim_at(self._last_step)
+
+    def _advance(self, feed: Iterator[Shares]) -> None:
+        state, watched = self._state, self.tasks.any_for("batch")
+        with state.timing("waiting_for_data"):
+            batches = list(islice(feed, 1 if watched else self._steps_until_a_pause()))
+        ids = self._supply.ids(state.step) if watched else []
+        self.tasks.run("pre_batch", Update(ids))
+        rate, loss, norm = self._compute(batches)
+        epoch_ends = state.step - state.epoch_start >= self._epoch_length
+        if epoch_ends:
+            state.epoch, state.epoch_start = state.epoch + 1, state.step
+        if epoch_ends if self.goal.by_epochs else state.step == self._next_row(state.step - 1):
+            with state.timing("validating"):
+                self.progress.record(add_row(self.keeper, self.learner, self._validation, rate))
+        self.tasks.run("post_batch", Update(ids, loss, norm))
+        if epoch_ends:
+            self.tasks.run("post_epoch")
+        # Last, so that a checkpoint never falls between a step and its tasks.
+        if self.keeper.is_due():
+            self.keeper.save()
+            self._saved_step = state.step
+
+    def _steps_until_a_pause(self) -> int:
+        """As many as one call may hold, short of the next thing that the host must do."""
+        state, training = self._state, self.setup.training
+        ends = [
+            state.step + training.batch_cache,
+            self._last_step,
+            state.epoch_start + self._epoch_length,
+            (state.step // training.checkpoint_steps + 1) * training.checkpoint_steps,
+        ]
+        if not self.goal.by_epochs:
+            ends.append(self._next_row(state.step))
+        return max(1, min(ends) - state.step)
+
+    def _next_row(self, step: int) -> int:
+        return self._pace.rows[bisect_right(self._pace.rows, step)]
+
+    def _compute(self, batches: list[Shares]) -> tuple[float, float, float]:
+        """Returns the last step's learning rate, loss and gradient norm."""
+        state, replicas = self._state, self.learner.replicas
+        numbers = range(state.step, state.step + len(batches))
+        rates, decays = [*map(self._pace.rate, numbers)], [*map(self._pace.decay, numbers)]
+        compiling = replicas.must_compile(batches)
+        for number in numbers:
+            self.debugger.before_step(number + 1)
         with state.timing("compiling" if compiling else "computing"):
-            loss_and_norm = self._step.run(batch, np.float32(rate), np.float32(decay)).numpy()
-        if not np.isfinite(loss_and_norm).all():
-            raise self._diverged()
-        state.step += 1
-        state.compiling_steps += compiling
-        state.losses_since_row += float(loss_and_norm[0])
+            results, told = replicas.run(batches, rates, decays, self.signals.caught is not None)
+        for loss, norm in results.tolist():
+            if not np.isfinite([loss, norm]).all():
+                raise self._diverged(loss)
+            state.step += 1
+            state.compiling_steps += compiling
+            state.losses_since_row += loss
+            self.debugger.after_step(state.step)
+            self.progress.advance()
+        alone = self.team.cluster.size == 1
+        self.interrupted = self.signals.caught is not None if alone else told
+        return rates[-1], loss, norm
 
-    def _diverged(self) -> PotflowError:
-        rows, _ = self._schedule[self.state.step]
-        ids = [name.decode() for name in self._schedule.part.cache.catalogue.ids[rows[:3]]]
-        return PotflowError(
-            f"the loss or its gradient is not finite at step {self.state.step + 1}, in the batch "
-            f"that starts with {', '.join(ids)}. Lower `learning_rate`, and check the labels. "
-            f"Earlier checkpoints stay in {self._checkpoints}."
+    def _diverged(self, loss: float) -> PotflowError:
+        step, what = self._state.step, "gradient" if np.isfinite(loss) else "loss"
+        return self.keeper.not_finite(
+            f"the {what} is not finite at step {step + 1}, in the batch of "
+            f"{', '.join(self._supply.ids(step))}",
+            ", and check these structures; `debug: {check_numerics: true}` finds the operation",
         )
-
-    def _not_finite(self, what: str) -> PotflowError:
-        return PotflowError(
-            f"{what} is not finite at step {self.state.step}. Lower `learning_rate`. "
-            f"Earlier checkpoints stay in {self._checkpoints}."
-        )
-
-    def _add_row(self) -> dict[str, float]:
-        state = self.state
-        steps = state.step - (state.history[-1]["step"] if state.history else 0)
-        row = {
-            "step": state.step,
-            "seconds": sum(state.seconds.values()),
-            "train_loss": state.losses_since_row / steps,
-        }
-        if self._validate:
-            row |= self._validate()
-            if not np.isfinite(row["validation_loss"]):
-                raise self._not_finite("the validation loss")
-            if state.best_loss is None or row["validation_loss"] < state.best_loss:
-                state.best_step, state.best_loss = state.step, row["validation_loss"]
-                self._best = self._step.average.get_weights()
-        row["learning_rate"] = recipe.learning_rate(self._training, state.step - 1)
-        state.history.append(row)
-        state.losses_since_row = 0.0
-        return row
-
-    def _checkpoint(self) -> Checkpoint:
-        slots = self._step.optimizer.variables
-        arrays = {
-            "weights": self._step.potential.get_weights(),
-            "average": self._step.average.get_weights(),
-            "best": self._best,
-            "optimizer": {str(number): slot.numpy() for number, slot in enumerate(slots)},
-        }
-        # A step's loss comes before its update, so it does not show that the update went wrong.
-        if not all(np.isfinite(a).all() for group in arrays.values() for a in group.values()):
-            raise self._not_finite("a weight or the optimizer's state")
-        return Checkpoint(self.state, arrays)
-
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        self.state, arrays = checkpoint.state, checkpoint.arrays
-        self._step.potential.set_weights(arrays["weights"])
-        self._step.average.set_weights(arrays["average"])
-        self._best = arrays.get("best", {})
-        for number, slot in enumerate(self._step.optimizer.variables):
-            slot.assign(arrays["optimizer"][str(number)])

@@ -11,9 +11,11 @@ MAX_GRADIENT_NORM = 1.0
 _FIRST_OUTPUT_SIZE = 0.01
 
 
-def untrained_potential(model: Model, dress: Dress, energy_scale: float, seed: int) -> Potential:
+def untrained_potential(
+    model: Model, dress: Dress, energy_scale: float, seed: int, precision: str = "float32"
+) -> Potential:
     """It predicts little but the dress, so that no steps go on unlearning a random output."""
-    potential = Potential(model, dress, energy_scale, seed)
+    potential = Potential(model, dress, energy_scale, seed, precision)
     for weights in potential.network.output_weights():
         weights.assign(_FIRST_OUTPUT_SIZE * weights)
     return potential

@@ -1,8 +1,6 @@
-"""One run and seed, from its data to a potential and the record of how it was trained."""
+"""One run and seed of the workflow, from its data to a potential and the record of its training."""
 
 import logging
-import os
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,13 +8,24 @@ from typing import Any
 from potflow.config import Model, Training
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
-from potflow.errors import warn
-from potflow.files import digest, locked
+from potflow.files import digest
 from potflow.models.potential import Potential
-from potflow.training.loop import Loop
-from potflow.training.losses import Loss
-from potflow.training.progress import Progress
-from potflow.training.recipe import untrained_potential
+from potflow.training.pace import Goal
+from potflow.training.run_folder import RunFolder
+from potflow.training.stopping import reason_to_stop
+from potflow.training.trainer import Trainer
+
+_RECORDED = (
+    "step",
+    "history",
+    "best_step",
+    "best_loss",
+    "compiling_steps",
+    "seconds",
+    "resumed_from",
+    "slurm_jobs",
+    "hardware",
+)
 
 
 def train_run(
@@ -40,35 +49,37 @@ def train_run(
     # A fitted dress follows from the contents, but its last digits can differ between machines.
     stated = None if dress.origin == "fit" else dress.to_json()
     name = digest(version, contents, stated, model.identity(), training.recipe(), seed)
-    checkpoints = folder / "checkpoints" / name
     title = "/".join(folder.parts[-2:])
-    loss = Loss.of(train, training)
-    if validation and not loss.applies_to(validation):
-        # Its loss would be 0 throughout, and the first weights would pass for the best.
-        warn(
-            f"{title}: the validation part has none of the labels that are trained on, so the "
-            "model holds the last weights. Give it structures that have them."
-        )
-        validation = None
-    if not loss.energy_weight:
-        dress = dress.without_reach()
-    potential = untrained_potential(model, dress, loss.output_scale(train, dress), seed)
-    with locked(checkpoints, held_by="another training job"):
-        loop = Loop(potential, loss, train, validation, training, seed, checkpoints)
-        state = loop.state
-        logging.getLogger("potflow").info(
-            f"{potential.parameter_count:,} parameters, {len(train):,} structures, {hardware}; "
-            f"{state.step} of {training.steps} steps are done"
-        )
-        if not loop.finished:
-            if hardware not in state.hardware:
-                state.hardware.append(hardware)
-            job = os.environ.get("SLURM_JOB_ID")
-            if job and job not in state.slurm_jobs:
-                state.slurm_jobs.append(job)
-            tensorboard = folder / "tensorboard" / name
-            with closing(Progress(title, state.step, training.steps, tensorboard)) as progress:
-                loop.run(progress)
-    record = asdict(state) | {"parameters": potential.parameter_count, "checkpoints": name}
-    record["loss"] = asdict(loss)
-    return loop.result(), record
+    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name)
+    trainer = _Recorded(model, places, seed=seed, dress=dress, **dict(training))
+    trainer.set_dataset(train)
+    if validation:
+        trainer.set_dataset(validation, "validation")
+    potential, record = trainer.finish(hardware)
+    return potential, record | {"checkpoints": name}
+
+
+class _Recorded(Trainer):
+    def finish(self, hardware: dict[str, str | int]) -> tuple[Potential, dict[str, Any]]:
+        training, potential = self._setup.training, self._learner.new_potential()
+        with self._keeper.held():
+            self.restore()
+            state = self._keeper.state
+            logging.getLogger("potflow").info(
+                f"{potential.parameter_count:,} parameters, {len(self._data['train']):,} "
+                f"structures, {hardware}; {state.step} of {training.steps} steps are done"
+            )
+            if not self._driver.why_finished(Goal(training.steps)):
+                if hardware not in state.hardware:
+                    state.hardware.append(hardware)
+                self.train()
+        # Made anew, as a checkpoint brings its own dress.
+        potential, loss = self._learner.new_potential(), self._learner.loss
+        potential.set_weights(self.best_inference_params)
+        record = {name: getattr(state, name) for name in _RECORDED}
+        record |= {"parameters": potential.parameter_count, "loss": loss and asdict(loss)}
+        if state.step < training.steps:
+            record["stopped_as"] = reason_to_stop(state.watched_losses, training)
+        if scaling := self._learner.arrays().get("scaling"):
+            record["skipped_steps"] = int(scaling["skipped"])
+        return potential, record

@@ -8,7 +8,11 @@ from dataclasses import dataclass, field
 
 @dataclass
 class RunState:
-    """`seconds` splits the time spent by activity. It adds up over the jobs of a resumed run."""
+    """`seconds` splits the time spent by activity. It adds up over the jobs of a resumed run.
+
+    The learning rate rises after step `schedule_start`, and is 0 at `schedule_end`, which is None
+    until a run's length is known. `watched_losses` are those that the stopping rules look at.
+    """
 
     step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
@@ -20,6 +24,12 @@ class RunState:
     resumed_from: list[int] = field(default_factory=list)
     slurm_jobs: list[str] = field(default_factory=list)
     hardware: list[dict[str, str | int]] = field(default_factory=list)
+    epoch: int = 0
+    epoch_start: int = 0
+    schedule_start: int = 0
+    schedule_end: int | None = None
+    watched_losses: list[float] = field(default_factory=list)
+    extra_updates: int = 0
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

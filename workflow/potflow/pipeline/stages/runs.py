@@ -17,7 +17,8 @@ from potflow.pipeline.receipts import outcome_of
 from potflow.pipeline.stages.parts import parts_of, warn_about_parts
 from potflow.results.evaluate import breakdown_of, predict_parts, write_results
 from potflow.results.machine import describe_hardware, describe_software
-from potflow.training.devices import use_device
+from potflow.training.cluster import find_cluster
+from potflow.training.devices import use_device_to_predict, use_devices
 from potflow.training.run import train_run
 
 
@@ -25,20 +26,21 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     name, seed = job.values
     run = plan.config.runs[name]
     _check_code(plan, name)
+    cluster = find_cluster()
     # These describe the model that is being replaced, and would outlive it if training fails.
     evaluation = Job("evaluate", job.values)
-    for path in (evaluation.receipt, *evaluation.outputs):
+    for path in (evaluation.receipt, *evaluation.outputs) if cluster.is_chief else ():
         path.unlink(missing_ok=True)
-    # The result depends on the thread count, so a stated one holds even on fewer cores.
-    threads = run.training.threads or threads
-    hardware = describe_hardware(use_device(run.training.device, threads), threads)
+    devices = use_devices(run.training, threads)
+    hardware = describe_hardware(devices.description, devices.threads)
+    if cluster.size > 1:
+        hardware["processes"] = cluster.size
     dress = Dress.from_json(read_json(Job("dress", (run.dataset,)).path(layout.DRESS)))
     parts = parts_of(plan, job)
-    parts["train"].cache.hold_in_memory(run.training.in_memory)
     validation = parts["validation"].made_of(dress.elements) if "validation" in parts else None
     potential, record = train_run(
         run.model,
-        run.training,
+        run.training.model_copy(update={"threads": devices.threads}),
         int(seed),
         parts["train"],
         validation,
@@ -47,11 +49,12 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
         version=VERSIONS["train"],
         hardware=hardware,
     )
+    if not cluster.is_chief:
+        return {}
     _check_code(plan, name)
     potential.save(job.path(layout.MODEL))
     with staged(job.path(layout.HISTORY)) as partial:
         pd.DataFrame(record.pop("history")).to_csv(partial, index=False)
-    del record["losses_since_row"]
     record["in_memory"] = parts["train"].cache.in_memory
     return record | {"software": describe_software(), "settings": run.model_dump()}
 
@@ -59,7 +62,7 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     _check_code(plan, job.values[0])
     training = plan.config.runs[job.values[0]].training
-    use_device(training.device, training.threads or threads)
+    use_device_to_predict(training, threads)
     potential, parts = Potential.load(job.path(layout.MODEL)), parts_of(plan, job)
     warn_about_parts(job.values[0], parts, potential.dress)
     outputs = map(job.path, (layout.METRICS, layout.PREDICTIONS, layout.PARITY))

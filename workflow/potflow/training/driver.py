@@ -1,0 +1,158 @@
+"""What surrounds the loop: the lock, the signals, the debugger, and the processes' agreement."""
+
+import os
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from potflow.errors import PotflowError, note
+from potflow.files import digest
+from potflow.training.arguments import Setup
+from potflow.training.checkpoints import Checkpoint
+from potflow.training.datasets import Datasets
+from potflow.training.debugging import Debugger
+from potflow.training.keeper import Keeper
+from potflow.training.learner import Learner
+from potflow.training.loop import Loop
+from potflow.training.pace import Goal, Pace
+from potflow.training.progress import Progress
+from potflow.training.run_folder import RunFolder
+from potflow.training.signals import Signals
+from potflow.training.sources import ids_of, structures_in
+from potflow.training.state import RunState
+from potflow.training.stopping import reason_to_stop
+from potflow.training.supply import Supply
+from potflow.training.tasks import Tasks, Update
+from potflow.training.team import Team
+
+
+class Driver:
+    """Makes a trainer's parts, and sets them going."""
+
+    def __init__(
+        self, setup: Setup, team: Team, tasks: Tasks, folder: RunFolder | None, log: Path | None
+    ) -> None:
+        self.setup, self.team, self.tasks, self._folder, self._log = setup, team, tasks, folder, log
+        self.data = Datasets(setup)
+        self.learner = Learner(setup, self.data, team, self._debugger().compiled)
+        self.keeper = Keeper(setup, self.data, self.learner, team, folder)
+        self._training = self._restored = False
+        self._supply: tuple[tuple[int, ...], Supply] | None = None
+
+    def restore(self, path: Path | None) -> bool:
+        self._refuse_within_training("restore")
+        found = self.keeper.restore(path)
+        self._restored |= found
+        return found
+
+    def why_finished(self, goal: Goal) -> str | None:
+        state = self.keeper.state
+        if reason := reason_to_stop(state.watched_losses, self.setup.training):
+            return f"the run has stopped, as {reason}. Call `reset_convergence_losses()` to go on"
+        if goal.is_reached(state):
+            done = f"{state.epoch} epochs" if goal.by_epochs else f"{state.step} steps"
+            return f"{done} are done, and the count is from the run's start. Ask for more to go on"
+        return None
+
+    def train(self, goal: Goal) -> None:
+        self._refuse_within_training("train")
+        if why := self.why_finished(goal):
+            note(f"nothing is trained: {why}.")
+            return
+        state, folder, signals = self.keeper.state, self._folder, Signals()
+        last_step = goal.last_step(state, self.data.epoch_length)
+        with ExitStack() as around:
+            around.enter_context(self.keeper.held())
+            self.keeper.begin()
+            around.enter_context(signals.held(saving=folder is not None))
+            self._agree(goal)
+            self._note_start(state)
+            title, curves = (folder.title, folder.tensorboard) if folder else ("train", None)
+            silent = not self.team.cluster.is_chief
+            progress = Progress(title, state.step, last_step, curves, self._log, silent)
+            around.enter_context(closing(progress))
+            progress.log(f"{title}: training from step {state.step}")
+            around.callback(setattr, self, "_training", False)
+            self._training = True
+            try:
+                with self._debugger() as debugger:
+                    parts = self.setup, self.data, self.team, self.learner, self.keeper, self.tasks
+                    loop = Loop(goal, *parts, debugger, progress, signals)
+                    loop.run()
+                if loop.interrupted or signals.caught:
+                    raise self._interruption(signals.caught)
+            except (Exception, KeyboardInterrupt) as error:
+                progress.log(f"error: {error}")
+                raise
+
+    def update_with_samples(self, samples: Any, rate: float | None) -> Update:
+        """It counts as no step, so the run's own batches and rates stay as they are."""
+        state, learner, pace = self.keeper.state, self.learner, Pace(self.setup, self.keeper.state)
+        key = (self.data.version, learner.version, pace.end)
+        if not self._supply or self._supply[0] != key:
+            steps = pace.end or self.setup.training.steps
+            dress = learner.description.dress
+            self._supply = key, Supply(self.data, self.setup, dress, self.team, steps)
+        supply = self._supply[1]
+        batch = supply.with_samples(state.step + state.extra_updates, [*structures_in(samples)])
+        replicas, rate = learner.replicas, rate or pace.rate(state.step)
+        before = replicas.arrays()
+        (result,), _ = replicas.run([supply.shares(batch)], [rate], [pace.decay(state.step)])
+        if not np.isfinite(result).all():
+            replicas.assign(before)
+            raise PotflowError(
+                "update_with_samples: the loss or its gradient is not finite in the batch of "
+                f"{', '.join(ids_of(batch))}, so the weights stay as they were. Check the samples."
+            )
+        state.extra_updates += 1
+        return Update(ids_of(batch), *result.tolist())
+
+    def _agree(self, goal: Goal) -> None:
+        """Processes that differed would train on without any sign of it, or wait for each other."""
+        team, state = self.team, self.keeper.state
+        if team.cluster.size == 1:
+            return
+        validation, training = self.data.parts.get("validation"), self.setup.training
+        shared = [self.keeper.identity(), self.setup.model.model_dump(), goal, state.step]
+        pauses = [training.batch_cache, training.checkpoint_steps, self.data.epoch_length]
+        own = digest(shared, pauses, validation and validation.identity()).encode()
+        if team.sum(np.array([team.from_chief(own) != own], np.float64))[0]:
+            raise PotflowError(
+                "the workers differ in their data, settings or step. Run the same script or "
+                "config, on the same files, in each."
+            )
+        # A user's network may draw its first weights without a seed.
+        weights = {group: self.learner.get(group) for group in ("weights", "average")}
+        chiefs = team.from_chief(Checkpoint(RunState(), weights).to_bytes())
+        self.learner.assign(Checkpoint.from_bytes(chiefs).arrays)
+
+    def _note_start(self, state: RunState) -> None:
+        if self._restored:
+            state.resumed_from.append(state.step)
+            self._restored = False
+        job = os.environ.get("SLURM_JOB_ID")
+        if job and job not in state.slurm_jobs:
+            state.slurm_jobs.append(job)
+
+    def _debugger(self) -> Debugger:
+        settings = self.setup.training.debug
+        if not self.team.cluster.is_chief:
+            settings = settings.model_copy(update={"dump": False, "profile_steps": None})
+        if not self._folder and (settings.dump or settings.profile_steps):
+            raise PotflowError("Trainer: a dump or a profile is written to `folder`. Give one.")
+        return Debugger(settings, self._folder.tensorboard if self._folder else Path())
+
+    def _interruption(self, caught: signal.Signals | None) -> BaseException:
+        cause = caught.name if caught else "a signal to another worker"
+        saved = ", which is saved" if self._folder else ""
+        message = f"stopped by {cause} at step {self.keeper.state.step}{saved}. Run again to go on."
+        if caught == signal.SIGINT:
+            return KeyboardInterrupt(message)
+        return PotflowError(f"{self._folder.title}: {message}" if self._folder else message)
+
+    def _refuse_within_training(self, method: str) -> None:
+        if self._training:
+            raise PotflowError(f"a task cannot call `{method}`. Call it after `train` returns.")

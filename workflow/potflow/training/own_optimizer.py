@@ -1,0 +1,42 @@
+"""A Keras optimizer that the user made."""
+
+from typing import Any
+
+import keras
+
+from potflow.errors import PotflowError
+
+
+class OwnOptimizer:
+    """Each device updates with a copy. The original only gives the rate, so a task can set that."""
+
+    def __init__(self, original: keras.optimizers.Optimizer) -> None:
+        scales = isinstance(original, keras.optimizers.LossScaleOptimizer)
+        if scales or original.loss_scale_factor:
+            raise PotflowError(
+                "Trainer: `optimizer` scales the loss, which `precision='mixed_float16'` does by "
+                "itself. Give a plain optimizer."
+            )
+        self._original, self.name = original, type(original).__name__
+        try:
+            self._config = original.get_config()
+            self.copy()
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise PotflowError(
+                f"Trainer: the optimizer cannot be copied to the devices: {str(error).strip()} "
+                "Give it, and its schedule, a `get_config` method."
+            ) from None
+
+    def copy(self) -> keras.optimizers.Optimizer:
+        return type(self._original).from_config(self._config | {"learning_rate": 0.0})
+
+    def rate(self, step: int) -> float:
+        """For the update that follows `step` finished ones."""
+        # The first variable counts the calls, and a schedule reads it.
+        self._original.variables[0].assign(step)
+        return float(self._original.learning_rate)
+
+    def plain_rate(self) -> Any:
+        """The variable that holds the rate, or None if a schedule gives it."""
+        rate = self._original.learning_rate
+        return rate if isinstance(rate, keras.Variable) else None

@@ -1,0 +1,72 @@
+"""Where a call of `train` ends, when it validates, and the learning rate on the way."""
+
+from typing import NamedTuple
+
+from potflow.config.runs import DEFAULT_WARMUP_SHARE
+from potflow.training import recipe
+from potflow.training.arguments import Setup
+from potflow.training.state import RunState
+
+_STEPS_PER_ROW = 500
+_FEWEST_ROWS, _MOST_ROWS = 20, 200
+# Of the peak rate, for an update outside a schedule, which has no warm-up before it.
+_IDLE_SHARE = 0.1
+
+
+def history_steps(steps: int) -> set[int]:
+    """The steps after which the run is validated and its history gains a row."""
+    rows = min(max(steps // _STEPS_PER_ROW, _FEWEST_ROWS), _MOST_ROWS, steps)
+    return {steps * row // rows for row in range(1, rows + 1)}
+
+
+class Goal(NamedTuple):
+    """So many steps or epochs, counted from the run's start, so that a script can rerun."""
+
+    total: int
+    by_epochs: bool = False
+
+    def is_reached(self, state: RunState) -> bool:
+        return (state.epoch if self.by_epochs else state.step) >= self.total
+
+    def last_step(self, state: RunState, per_epoch: int) -> int:
+        if not self.by_epochs:
+            return self.total
+        # A task may have made the epoch under way shorter than what is done of it.
+        this_epoch = max(state.epoch_start + per_epoch, state.step + 1)
+        return this_epoch + (self.total - state.epoch - 1) * per_epoch
+
+
+def plan_schedule(state: RunState, setup: Setup, last_step: int) -> None:
+    """A schedule under way is stretched to `last_step`, and a finished one gets a successor."""
+    if state.schedule_end is None:
+        stated = "steps" in setup.training.model_fields_set
+        state.schedule_end = max(last_step, setup.training.steps if stated else 0)
+    elif last_step > state.schedule_end:
+        if state.step >= state.schedule_end:
+            state.schedule_start = state.step
+        state.schedule_end = last_step
+
+
+class Pace:
+    """Of the schedule that `state` is in."""
+
+    def __init__(self, setup: Setup, state: RunState) -> None:
+        self._own, training = setup.optimizer, setup.training
+        self._start, self.end = state.schedule_start, state.schedule_end or 0
+        steps = self.end - self._start
+        stated = "warmup_steps" in training.model_fields_set
+        warmup = training.warmup_steps if stated else int(DEFAULT_WARMUP_SHARE * steps)
+        update = {"steps": steps, "warmup_steps": min(warmup, steps - 1)}
+        self._training = training.model_copy(update=update)
+        self.rows = sorted(self._start + step for step in history_steps(steps))
+
+    def rate(self, done: int) -> float:
+        """For the update that follows `done` steps."""
+        if self._own:
+            return self._own.rate(done)
+        if done >= self.end:
+            return _IDLE_SHARE * self._training.learning_rate
+        return recipe.learning_rate(self._training, done - self._start)
+
+    def decay(self, done: int) -> float:
+        return recipe.average_decay(self._training, done)

@@ -1,0 +1,38 @@
+"""Where a run keeps its files, and the lock that makes it their only writer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from potflow.files import locked
+
+
+@dataclass
+class RunFolder:
+    """`title` starts each line of progress."""
+
+    title: str
+    checkpoints: Path
+    tensorboard: Path
+    _held: bool = field(default=False, init=False)
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        # Absolute, so that a notebook may change its directory.
+        folder = folder.absolute()
+        return cls(folder.name, folder / "checkpoints", folder / "tensorboard")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """It may be entered again from within."""
+        if self._held:
+            yield
+            return
+        with locked(self.checkpoints, held_by="another training job"):
+            self._held = True
+            try:
+                yield
+            finally:
+                self._held = False
