@@ -85,7 +85,7 @@ def test_each_row_has_its_own_prediction_with_the_dress_added_in_float64(results
     cache = results.parts["train"].cache
     shape = Shape(len(FRAMES), cache.atoms.sum() + 1, cache.pairs.sum())
     all_at_once = Batcher(cache, DRESS)(np.arange(len(FRAMES)), shape)
-    residuals = results.potential.residual_energies(all_at_once).numpy()
+    residuals = results.potential.predict(all_at_once).energies.numpy()
     found = {row["id"]: row["energy_predicted"] for row in results.rows}
     energies = [float(found[f"{FILE}@{n}"]) - dress_of(atoms) for n, atoms in enumerate(FRAMES)]
     assert energies == pytest.approx(residuals, rel=1e-5, abs=1e-5)

@@ -15,7 +15,7 @@ from potflow.errors import PotflowError
 from potflow.models.folder import FORMAT
 from potflow.models.potential import Potential
 from potflow.models.predict import Predictor
-from toy import molecules, part_of, predicted, random_potential, same_weights
+from toy import molecules, part_of, predicted, random_potential, residual_energies, same_weights
 
 SETTINGS = Model(cutoff=3.3, depth=2, n_basis=3, pp_nodes=[5], pi_nodes=[4, 3], ii_nodes=[6])
 DRESS = Dress([1, 6, 8], [-13.6 - 1 / 3, -1029.8 - 1 / 7, -2042.6 - 1 / 9], transferable=False)
@@ -54,7 +54,7 @@ def test_moved_model_gives_the_same_energies_to_the_last_bit(potential, folder, 
     assert (loaded.settings, loaded.dress) == (SETTINGS, DRESS)
     part = part_of(molecules(5), tmp_path)
     batch = Batcher(part.cache, DRESS)(part.rows, Shape(5, 32, 80))
-    assert np.array_equal(loaded.residual_energies(batch), potential.residual_energies(batch))
+    assert np.array_equal(residual_energies(loaded, batch), residual_energies(potential, batch))
 
 
 def test_saving_replaces_an_older_model_whole(folder):
@@ -167,5 +167,5 @@ def test_cache_gives_the_labels_of_the_structures_themselves(tmp_path):
     potential, frames = random_potential(), list(samples().values())
     # A longer cutoff than the model's, as when runs share a cache.
     found = predicted(Predictor(potential), part_of(frames, tmp_path, cutoff=6.5))
-    expected = potential.residual_energies(batch_of(frames, potential)).numpy()
+    expected = residual_energies(potential, batch_of(frames, potential))
     assert found == pytest.approx(expected, abs=ROUNDING)

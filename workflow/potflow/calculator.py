@@ -14,7 +14,7 @@ from potflow.data.neighbours import find_pairs
 from potflow.errors import PotflowError
 from potflow.models.engine import Engine
 from potflow.models.potential import Potential
-from potflow.pipeline.messages import collected, say_warning
+from potflow.models.reach import ReachWarning
 from potflow.structure import Structure
 from potflow.training.devices import prepare_tensorflow
 
@@ -41,23 +41,15 @@ class Calculator(ase_calculator.Calculator):
         prepare_tensorflow()
         self._ensemble = not isinstance(model_dir, str | os.PathLike)
         folders: Any = model_dir if self._ensemble else [model_dir]
-        self._said: set[str] = set()
-        with collected() as told:
-            potentials = [Potential.load(Path(folder)) for folder in folders]
-        for message in told.warnings:
-            self._warn(message)
-        self._engines = [Engine(potential, self._warn) for potential in potentials]
+        paths, reach = [Path(folder) for folder in folders], ReachWarning()
+        # A folder that is given twice counts twice, but is loaded and warned of once.
+        engines = {path: Engine(Potential.load(path), reach) for path in dict.fromkeys(paths)}
+        self._engines = [engines[path] for path in paths]
         if not self._engines:
             raise PotflowError("the list of models is empty. Give a run's `model` folder.")
 
     def _get_name(self) -> str:
         return "potflow"
-
-    def _warn(self, message: str) -> None:
-        """Straight to stderr, as a script has set up no logging; and once for all the models."""
-        if message not in self._said:
-            self._said.add(message)
-            say_warning(message)
 
     def export_properties(self) -> Properties:
         # ASE refuses names that it does not know, such as those of the spread.

@@ -1,20 +1,20 @@
 """Labels for structures that are in no cache: the work behind the calculator and `predict`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from ase.formula import Formula
 
 from potflow.data.batches import Geometry, Shape, species_of, unlabelled_batch
-from potflow.data.catalogue import symbols
 from potflow.data.neighbours import Pairs, find_pairs
 from potflow.data.schedules import PREDICTION_SHAPE
 from potflow.data.shapes import Ladder
-from potflow.errors import PotflowError, warn
+from potflow.errors import PotflowError
+from potflow.models.memory import IN_PREDICTION, enough_memory
 from potflow.models.potential import Potential
 from potflow.models.precision import without_tf32
 from potflow.models.predict import Predictor
+from potflow.models.reach import ReachWarning
 from potflow.structure import Floats, Structure
 
 # In Å³. Rounding leaves a flat cell a volume that is not quite zero.
@@ -31,11 +31,12 @@ class Labelled(NamedTuple):
 
 
 class Engine:
-    def __init__(self, potential: Potential, warn: Callable[[str], None] = warn) -> None:
-        self.potential, self._warn = potential, warn
+    """The engines of an ensemble share one `reach`."""
+
+    def __init__(self, potential: Potential, reach: ReachWarning | None = None) -> None:
+        self.potential, self._reach = potential, reach or ReachWarning()
         self._predictor = Predictor(potential, derivatives=True)
         self._ladder = Ladder()
-        self._warned = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # No label depends on an earlier one, so copies of a calculator share what is compiled.
@@ -71,14 +72,14 @@ class Engine:
         size = self._ladder.size_for((len(geometry.numbers) + 1, len(geometry.ends)))
         shape, dtype = Shape(room, *size), self.potential.dtype
         batch = unlabelled_batch(geometry, dress.elements, self.cutoff, shape, dtype)
-        with without_tf32():
+        with without_tf32(), enough_memory(items[0][0].id, IN_PREDICTION):
             predicted = self._predictor.predict(batch)
-        totals, shares, forces, virials = (t.numpy().astype(np.float64) for t in predicted)
+            totals, shares, forces, virials = (t.numpy().astype(np.float64) for t in predicted)
         results, start = [], 0
         for row, (structure, _) in enumerate(items):
             own = slice(start, start := start + len(structure.numbers))
             counts = np.bincount(species[row], minlength=len(dress.elements))[None]
-            self._warn_if_out_of_reach(structure, counts)
+            self._reach.check(dress, structure, counts)
             if not (np.isfinite(totals[row]) and np.isfinite(forces[own]).all()):
                 raise PotflowError(
                     f"{structure.id}: the prediction is not finite. Check its atoms."
@@ -99,19 +100,6 @@ class Engine:
             return species_of(structure.numbers, self.potential.dress.elements)
         except PotflowError as error:
             raise PotflowError(f"{structure.id}: {error}") from None
-
-    def _warn_if_out_of_reach(self, structure: Structure, counts: np.ndarray) -> None:
-        if not self._warned and not self.potential.dress.reaches(counts)[0]:
-            self._warned = True
-            if self.potential.dress.fixes_nothing:
-                self._warn("the model was trained on no energy, so its own has an unknown offset.")
-                return
-            formula = Formula.from_list(symbols(structure.numbers)).format("hill")
-            self._warn(
-                f"{structure.id}: the model's dress was fitted on formulas that do not combine to "
-                f"{formula}, so its energy has an unknown offset. Compare only energies of one "
-                "composition, or train with a dress from isolated atoms."
-            )
 
 
 def _joined(items: Sequence[tuple[Structure, Pairs]]) -> Geometry:

@@ -101,10 +101,6 @@ class Potential:
         virials = per_structure(tf.cast(of_pairs, tf.float64), tf.gather(batch.owners, batch.first))
         return Prediction(energies, atom_energies, forces, tf.cast(virials, self.dtype))
 
-    def residual_energies(self, batch: Batch) -> tf.Tensor:
-        """(structures,) float64: each energy less its dress, in eV."""
-        return self.predict(batch).energies
-
     def _outputs(self, batch: Batch, vectors: tf.Tensor) -> tf.Tensor:
         # With a dress of isolated atoms, a lone atom of each element joins the graph. Taking off
         # its output gives an atom without neighbours just the energy of its dress.
