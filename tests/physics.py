@@ -13,7 +13,7 @@ from potflow.config import Model
 from potflow.data.batches import Shape, unlabelled_batch
 from potflow.data.neighbours import find_pairs
 from potflow.models.engine import Engine, _joined
-from potflow.models.feed import BATCH_SPEC
+from potflow.models.feed import batch_spec
 from potflow.structure import Structure
 
 CUTOFF = 4.0
@@ -62,7 +62,7 @@ def labeller(potential):
     """A function from some Atoms to their labels. It is traced once, and never compiled."""
     engine = Engine(potential)
     predict = partial(potential.predict, derivatives=True)
-    engine._predictor.predict = tf.function(predict, [BATCH_SPEC], autograph=False)
+    engine._predictor.predict = tf.function(predict, [batch_spec(potential.dtype)], autograph=False)
     return lambda *frames: list(engine.label_each(map(structure_of, frames)))
 
 
@@ -79,4 +79,4 @@ def batch_of(frames, potential, spare=(0, 0, 0), reach=None):
     geometry = _joined([(s, find_pairs(s, reach or cutoff)) for s in map(structure_of, frames)])
     least = (len(geometry.atoms), len(geometry.numbers) + 1, len(geometry.ends))
     shape = Shape(*np.add(least, spare))
-    return unlabelled_batch(geometry, potential.dress.elements, cutoff, shape)
+    return unlabelled_batch(geometry, potential.dress.elements, cutoff, shape, potential.dtype)

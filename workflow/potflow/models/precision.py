@@ -51,9 +51,27 @@ def halve_products(network: keras.layers.Layer, precision: str) -> int:
 def _dense_in_halves(
     layer: keras.layers.Dense, half: tf.DType, inputs: tf.Tensor, training: bool | None = None
 ) -> tf.Tensor:
-    product = keras.ops.matmul(tf.cast(inputs, half), tf.cast(layer.kernel, half))
-    outputs = tf.cast(product, layer.compute_dtype)
+    kernel = tf.convert_to_tensor(layer.kernel)
+    outputs = _product(tf.reshape(inputs, (-1, kernel.shape[0])), kernel, half)
+    outputs = tf.reshape(outputs, [*tf.unstack(tf.shape(inputs))[:-1], layer.units])
     return layer.activation(outputs + layer.bias if layer.use_bias else outputs)
+
+
+def _product(left: tf.Tensor, right: tf.Tensor, half: tf.DType) -> tf.Tensor:
+    """Takes and gives float32, as do its derivatives of every order.
+
+    Through plain casts, TensorFlow would add up the gradient of a gather in half floats.
+    """
+
+    @tf.custom_gradient
+    def product(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradient(given: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+            dense = tf.convert_to_tensor(given)
+            return _product(dense, tf.transpose(b), half), _product(tf.transpose(a), dense, half)
+
+        return tf.cast(tf.cast(a, half) @ tf.cast(b, half), tf.float32), gradient
+
+    return product(left, right)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def import_pinn(folder: Path, model: Path, units: Units) -> Description:
 
     index = find_checkpoint(folder)
     variables = read_variables(index)
-    potential = Potential(*description)
+    potential = Potential(settings, dress, description.energy_scale)
     shapes = {name: values.shape for name, values in potential.get_weights().items()}
     potential.set_weights(
         matched_weights(index.with_suffix(""), variables, settings, len(elements), shapes)
