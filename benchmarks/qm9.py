@@ -21,7 +21,7 @@ from potflow.data.cache import Cache
 from potflow.data.dress import fit_dress
 from potflow.data.split import read_split
 from potflow.files import read_json
-from potflow.training.devices import use_device
+from potflow.training.devices import use_devices
 from potflow.units import KCAL_PER_MOL
 from step import step_rates
 from table import Row, folders, show
@@ -78,7 +78,7 @@ def data_and_step(work: Path) -> Iterator[Row]:
     yield Row("dress of all molecules", f"within {off:.0e} Hartree", "within 1e-08", off < 1e-8)
 
     hardware = read_json(work / "results/runs/qm9/seed-0/provenance.json")["hardware"][0]
-    use_device("auto", hardware["threads"])
+    use_devices(Training(devices=1, threads=hardware["threads"]), hardware["threads"])
     train = Part(cache, read_split(work / "results/datasets/qm9/split.csv")["train"])
     compiled, plain = step_rates(train, dress, Training.model_validate(TRAINING))
     text = f"{compiled / plain:.1f} × as fast with XLA ({compiled:.1f} and {plain:.1f} steps/s)"

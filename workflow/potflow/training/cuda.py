@@ -49,15 +49,21 @@ def driver() -> Driver | None:
 
 
 def load_libraries() -> list[str]:
-    """Load each from pip's packages, or else from where the system looks. Returns those missing.
+    """Load each from LD_LIBRARY_PATH, pip's packages or the system. Returns those that fail.
 
-    TensorFlow then finds them by name. Its own search path leaves out pip's folder for cuSOLVER.
+    TensorFlow then finds them by name. It searches in this order too, but the search path of
+    libtensorflow_framework leaves out pip's folder for cuSOLVER.
     """
-    return [name for name in LIBRARIES if not any(map(_loads, [*_from_pip(name), name]))]
+    return [name for name in LIBRARIES if not any(map(_loads, [*_copies_of(name), name]))]
 
 
-def why_no_gpu(wanted: int = 1) -> str | None:
-    """The first thing that keeps CUDA from giving `wanted` GPUs, and its remedy."""
+def library_fault() -> str | None:
+    missing = load_libraries()
+    return f"{', '.join(missing)} cannot be loaded. {INSTALL}" if missing else None
+
+
+def driver_fault(wanted: int) -> str | None:
+    """What keeps the driver from giving TensorFlow `wanted` GPUs, and its remedy."""
     visible, found = os.environ.get("CUDA_VISIBLE_DEVICES"), driver()
     if found is None:
         return (
@@ -79,15 +85,15 @@ def why_no_gpu(wanted: int = 1) -> str | None:
             f"NVIDIA's driver supports CUDA {found.cuda[0]}.{found.cuda[1]}, and TensorFlow needs "
             f"{OLDEST_DRIVER}. Have the driver updated"
         )
-    if missing := load_libraries():
-        return f"{', '.join(missing)} cannot be loaded. {INSTALL}"
     return None
 
 
-def _from_pip(name: str) -> list[str]:
-    spec = find_spec("nvidia")
-    folders = (spec and spec.submodule_search_locations) or ()
-    return [str(path) for folder in folders for path in Path(folder).glob(f"*/lib/{name}")]
+def _copies_of(name: str) -> list[str]:
+    folders = [Path(f) for f in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if f]
+    if spec := find_spec("nvidia"):
+        for package in spec.submodule_search_locations or ():
+            folders += sorted(Path(package).glob("*/lib"))
+    return [str(folder / name) for folder in folders]
 
 
 def _loads(library: str) -> bool:

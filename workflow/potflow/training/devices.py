@@ -5,18 +5,33 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.framework.config import disable_op_determinism
 
 from potflow import allocation
 from potflow.config import Training
+from potflow.config.debugging import Debugging
 from potflow.errors import PotflowError, warn
-from potflow.training.gpus import choose_gpus, name_of
+from potflow.training.gpus import choose_gpus, gpus_for_prediction, name_of
 
+_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
 _TOO_LATE = "as TensorFlow has already started in this process"
-_RESTART = "Restart Python, and make the trainer before anything else uses TensorFlow."
+_RESTART = (
+    "Restart Python, and make a trainer with these settings before any tensor, Keras layer or "
+    "Keras optimizer."
+)
 
 # The switches that a run has turned on, as against those that the user's own code has.
 _asked_for: set[str] = set()
+
+
+def _has_started() -> bool:
+    return context.context()._context_handle is not None
+
+
+# On import, as a Keras optimizer that is made for a trainer starts TensorFlow before the trainer.
+if not _has_started():
+    os.environ.setdefault(_GROWTH, "true")
 
 
 class Devices(NamedTuple):
@@ -28,7 +43,15 @@ class Devices(NamedTuple):
 
 
 def prepare_tensorflow() -> None:
-    """What holds for training and prediction alike. It is safe to call at any time."""
+    """For prediction outside a run. It is safe at any time, and keeps what a run has set."""
+    _set_defaults()
+    _grow_on_demand(gpus_for_prediction())
+    pools, cores = tf.config.threading, allocation.cores()
+    if not pools.get_intra_op_parallelism_threads() and cores < allocation.schedulable_cores():
+        _applied(pools.set_intra_op_parallelism_threads, cores)
+
+
+def _set_defaults() -> None:
     # Otherwise each call maps its scratch memory anew, and takes thousands of page faults.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     # On by default, it keeps only 10 bits of each factor.
@@ -42,7 +65,9 @@ def use_devices(training: Training, threads: int) -> Devices:
     """
     gpus = choose_gpus(training.device, training.devices)
     _switch(training)
-    prepare_tensorflow()
+    _set_defaults()
+    if training.debug.device_placement:
+        _log_placement()
     if gpus:
         names, description = _use_gpus(gpus), ", ".join(map(name_of, gpus))
     else:
@@ -53,7 +78,8 @@ def use_devices(training: Training, threads: int) -> Devices:
 
 def use_device_to_predict(training: Training, threads: int) -> Devices:
     """One device of the run's kind, and no TF32, so that it predicts what a calculator will."""
-    return use_devices(training.model_copy(update={"devices": 1, "tf32": False}), threads)
+    plain = {"devices": 1, "tf32": False, "debug": Debugging()}
+    return use_devices(training.model_copy(update=plain), threads)
 
 
 def _switch(training: Training) -> None:
@@ -65,6 +91,14 @@ def _switch(training: Training) -> None:
     _asked_for.update(name for name in ("tf32", "deterministic") if getattr(training, name))
 
 
+def _log_placement() -> None:
+    # A TensorFlow that has started accepts this setting, and ignores it.
+    if not _has_started():
+        tf.debugging.set_log_device_placement(True)
+    elif not tf.debugging.get_log_device_placement():
+        warn(f"`device_placement` cannot be applied, {_TOO_LATE}. {_RESTART}")
+
+
 def _use_gpus(gpus: list[Any]) -> tuple[str, ...]:
     if not _applied(tf.config.set_visible_devices, gpus, "GPU"):
         visible = tf.config.get_visible_devices("GPU")
@@ -73,8 +107,8 @@ def _use_gpus(gpus: list[Any]) -> tuple[str, ...]:
                 f"the run is to use {len(gpus)} of the GPUs, but only {len(visible)} can be, "
                 f"{_TOO_LATE}. {_RESTART}"
             )
-    if not _grow_on_demand(gpus):
-        warn(f"GPU memory is taken all at once, not on demand, {_TOO_LATE}. {_RESTART}")
+    if not _grow_on_demand(gpus) and os.environ.get(_GROWTH) != "true":
+        warn(f"GPU memory is taken all at once, {_TOO_LATE}. Start Python with {_GROWTH}=true.")
     return tuple(f"/device:GPU:{number}" for number in range(len(gpus)))
 
 
@@ -118,7 +152,3 @@ def _applied(setter: Callable[..., None], *values: Any) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def use_device(device: Any, threads: int) -> str:
-    return use_devices(Training(device=device, devices=1, threads=threads), threads).description

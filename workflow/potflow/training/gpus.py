@@ -1,5 +1,6 @@
 """Which GPUs a run gets, or why it cannot have them."""
 
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -41,11 +42,21 @@ def choose_gpus(device: str, count: int | None) -> list[Any]:
     return gpus[:count]
 
 
+@cache
+def gpus_for_prediction() -> list[Any]:
+    """Prediction has no `device` to set, so it goes on without a GPU, and says so once."""
+    gpus, given = usable_gpus(), given_gpus()
+    if given and not gpus:
+        warn(f"the CPU predicts, though the job was given a GPU ({given.by}): {why_not(1)}.")
+    return gpus
+
+
 def why_not(wanted: int) -> str:
     """Why TensorFlow has fewer GPUs than `wanted`, and the remedy."""
     if not tf.test.is_built_with_cuda():
         return f"this TensorFlow is built without CUDA. {cuda.INSTALL}, on Linux"
-    return cuda.why_no_gpu(wanted) or (
+    fault = cuda.driver_fault(wanted) or cuda.library_fault()
+    return fault or (
         "the driver and the CUDA libraries load, so the GPU may be too old for it, or it looked "
         "before they were loaded. Run `TF_CPP_MIN_LOG_LEVEL=0 potflow doctor` for its own account"
     )
