@@ -16,7 +16,7 @@ rule train:
         runtime=1440,
     params:
         key=flow.key("train"),
-        potflow=flow.command,
+        potflow=flow.train_command,
     shell:
         "exec {params.potflow} train {wildcards.run} {wildcards.seed}"
         " --threads {threads} --log {log:q}"

@@ -1,8 +1,9 @@
 """The switches that show what a run does. None changes what is trained."""
 
+import shlex
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from potflow.config.values import Count, Section, to_number
 
@@ -15,6 +16,17 @@ class Debugging(Section):
     dump: StrictBool = False
     profile_steps: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     prefix: Annotated[str, Field(min_length=1)] | None = None
+
+    @field_validator("prefix")
+    @classmethod
+    def _is_a_command(cls, prefix: str | None) -> str | None:
+        try:
+            words = shlex.split(prefix or "")
+        except ValueError as error:
+            raise ValueError(f"is no command ({str(error).lower()}). Mend its quotes") from None
+        if prefix and not words:
+            raise ValueError("is blank. Give a command, or remove it")
+        return prefix
 
     @model_validator(mode="after")
     def _steps_in_order(self) -> Self:

@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
-from snakemake.utils import available_cpu_count, update_config
+from snakemake.utils import update_config
 
+from potflow import allocation
 from potflow.bundle_files import demo_config
 from potflow.config import Config
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import digest
 from potflow.pipeline import closing
-from potflow.pipeline.layout import STAGES, STATE, Job
+from potflow.pipeline.layout import RUN, STAGES, STATE, Job
 from potflow.pipeline.messages import refusals
 from potflow.pipeline.planning import make_plan
+from potflow.pipeline.prefix import started_for_debugging
 from potflow.pipeline.receipts import is_current
-from potflow.pipeline.sharing import clear_dead_locks, write_shared
+from potflow.pipeline.sharing import claim_folder, clear_dead_locks, write_shared
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 # Written at each start. Snakemake names it as the reason for a rerun.
@@ -71,6 +73,7 @@ class Flow:
         """
 
         def of(wildcards: Any) -> list[str]:
+            self._claim_folder()
             job = self._job(stage, wildcards)
             paths = []
             for need in self.plan.needs(job):
@@ -88,9 +91,14 @@ class Flow:
 
     def command(self, wildcards: Any, threads: int) -> str:
         """Snakemake records no param that takes `threads`, so these paths cause no rerun."""
-        own_environment = self._workflow.deployment_settings.deployment_method
-        python = "python" if own_environment else sys.executable
-        return shlex.join([python, "-P", str(_LAUNCHER), str(self._plan_file)])
+        return shlex.join([*self._python, str(_LAUNCHER), str(self._plan_file)])
+
+    def train_command(self, wildcards: Any, threads: int) -> str:
+        """With the run's log level and prefix, which likewise cause no rerun."""
+        job = self._job("train", wildcards)
+        debug = self.plan.config.runs[wildcards.run].training.debug
+        start = started_for_debugging(self._python, debug, job.path(RUN))
+        return shlex.join([*start, str(_LAUNCHER), str(self._plan_file)])
 
     def all_threads(self, wildcards: Any) -> int:
         cores = self._workflow.resource_settings.cores
@@ -107,6 +115,11 @@ class Flow:
         # At exit, so that the cause comes after Snakemake's own last lines.
         atexit.register(closing.say_failures, self.plan, self._started)
 
+    @property
+    def _python(self) -> list[str]:
+        own_environment = self._workflow.deployment_settings.deployment_method
+        return ["python" if own_environment else sys.executable, "-P"]
+
     def _job(self, stage: str, wildcards: Any) -> Job:
         job = Job(stage, tuple(wildcards[name] for name in STAGES[stage].wildcards))
         try:
@@ -118,9 +131,16 @@ class Flow:
                 ) from None
         return job
 
+    def _claim_folder(self) -> None:
+        # Not on creation: whether Snakemake will run jobs is known only once it builds its graph.
+        workflow = self._workflow
+        if workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun:
+            with refusals():
+                claim_folder()
+
     def _default_to_all_cores(self) -> None:
         # Not in a default profile, which would also cap the jobs that go to a cluster.
         settings = self._workflow.resource_settings
         if settings.cores is None and settings.nodes is None:
-            settings.cores = available_cpu_count()
+            settings.cores = allocation.cores()
             self._workflow.register_resource("_cores", settings.cores)
