@@ -120,3 +120,17 @@ def import_pinn(folder: Path, model: Path, units: tuple[str, ...]) -> None:
     click.echo(
         f"{model}: {settings.name} for {elements}, with energies read as {given.energy or 'eV'}"
     )
+
+
+@main.command()
+def doctor() -> None:
+    """Check versions, cores, CUDA, devices and the scheduler, and say how to mend each fault.
+
+    On a cluster, run it inside a job too, as in `srun --gpus 1 potflow doctor`.
+    """
+    from potflow.doctor.checkup import check_all
+
+    if faults := check_all(click.echo):
+        click.echo(f"error: {faults} fault{'' if faults == 1 else 's'}, marked above.", err=True)
+        sys.exit(1)
+    click.echo("No faults.")

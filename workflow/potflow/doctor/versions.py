@@ -1,0 +1,48 @@
+"""The installed packages, against what potflow needs."""
+
+import platform
+import tomllib
+from collections.abc import Iterator
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from potflow import __version__
+from potflow.bundle_files import ROOT
+from potflow.doctor.findings import Finding
+
+_ALWAYS_SHOWN = ("tensorflow", "keras", "numpy", "ase", "snakemake", "tensorboard")
+# One package under the names of its several builds.
+_BUILDS = {"tensorflow": ("tensorflow", "tensorflow-cpu")}
+
+
+def findings() -> Iterator[Finding]:
+    yield Finding("potflow", __version__)
+    yield Finding("Python", f"{platform.python_version()} on {platform.platform()}")
+    for wanted in _requirements():
+        version = installed(wanted.name)
+        if not (version and wanted.specifier.contains(version, prereleases=True)):
+            state = f"{version or 'not installed'}, but potflow needs {wanted.specifier}"
+            yield Finding(wanted.name, state, f"Run `pip install '{wanted}'`.")
+        elif wanted.name in _ALWAYS_SHOWN:
+            yield Finding(wanted.name, version)
+    absent = "not installed; to see a profile in TensorBoard, `pip install xprof`"
+    yield Finding("xprof", installed("xprof") or absent)
+
+
+def installed(package: str) -> str | None:
+    for name in _BUILDS.get(package, [package]):
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def _requirements() -> list[Requirement]:
+    # A clone need not be installed, and its own list is the newer.
+    if (project := ROOT / "pyproject.toml").exists():
+        texts = tomllib.loads(project.read_text(encoding="utf-8"))["project"]["dependencies"]
+    else:
+        texts = metadata.requires("potflow") or []
+    return [wanted for wanted in map(Requirement, texts) if not wanted.marker]
