@@ -12,8 +12,10 @@ _PUBLIC = {
     "Network": "potflow.models.network",
     "PotflowError": "potflow.errors",
     "Trainer": "potflow.training.trainer",
+    "Structure": "potflow.structure",
     "envelope": "potflow.models.radial",
     "radial_basis": "potflow.models.radial",
+    "read": "potflow.data.api",
 }
 
 

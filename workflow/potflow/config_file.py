@@ -1,10 +1,12 @@
 """Reads a config, and words its faults for the person who wrote it."""
 
 import difflib
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -12,8 +14,11 @@ from pydantic_core import ErrorDetails
 
 from potflow.config import Config
 from potflow.errors import PotflowError
+from potflow.io.values import as_text
 
 _NAMED_ENTRIES = ("datasets", "runs", "test_sets")
+
+Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -43,15 +48,25 @@ class _StrictLoader(yaml.SafeLoader):
         return node.value if kind in ("int", "float") and str(value) != node.value else value
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def config_text(path: Path) -> str:
+    """As YAML wants it: from UTF-16 or Latin-1 too, and with no tab after a line's first word."""
     try:
-        content = yaml.load(path.read_text(encoding="utf-8"), _StrictLoader)
+        content = path.read_bytes()
     except OSError as error:
         raise PotflowError(
             f"{path}: {error.strerror}. Give a config file; `potflow init DIR` writes one."
         ) from None
-    except UnicodeDecodeError:
-        raise PotflowError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    wide = content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    text = content.decode("utf-16", errors="replace") if wide else as_text(content)
+    # A tab that indents has no one width, and stays to be refused.
+    return re.sub(
+        r"\S.*|^[ \t]+(?=#|\r?$)", lambda rest: rest[0].replace("\t", " "), text, flags=re.M
+    )
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(config_text(path), _StrictLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -65,14 +80,19 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def check_config(given: Mapping[str, Any], origin: str) -> Config:
     """The config with every default filled in. `origin` names the file in errors."""
+    return check_settings(Config, given, origin)
+
+
+def check_settings(section: type[Settings], given: Mapping[str, Any], origin: str) -> Settings:
     try:
-        return Config.model_validate(dict(given))
+        return section.model_validate(dict(given))
     except ValidationError as error:
         faults = [f for f in error.errors() if f["type"] != "default_factory_not_called"]
-        raise PotflowError("\n".join(f"{origin}: {_describe(f)}" for f in faults)) from None
+        lines = (f"{origin}: {_describe(fault, section)}" for fault in faults)
+        raise PotflowError("\n".join(lines)) from None
 
 
-def _describe(fault: ErrorDetails) -> str:
+def _describe(fault: ErrorDetails, top: type[BaseModel]) -> str:
     location = [step for step in fault["loc"] if step != "[key]"]
     # A number is a place in a list, which is left out, unless the user wrote it as a key.
     where = ".".join(
@@ -85,7 +105,7 @@ def _describe(fault: ErrorDetails) -> str:
     given = fault["input"]
     match fault["type"]:
         case "extra_forbidden" | "invalid_key":
-            cause = f"unknown key. {_suggest(location)}"
+            cause = f"unknown key. {_suggest(location, top)}"
         case "missing":
             cause = "required, but not given."
         case "value_error":
@@ -115,9 +135,9 @@ def _homes(section: type[BaseModel], key: str, path: str = "") -> Iterator[str]:
             yield from _homes(inner, key, f"{path}.{step}".lstrip("."))
 
 
-def _suggest(location: list[int | str]) -> str:
+def _suggest(location: list[int | str], top: type[BaseModel]) -> str:
     *parents, key = location
-    section: type[BaseModel] = Config
+    section = top
     steps = iter(parents)
     for step in steps:
         if isinstance(step, str):
@@ -129,8 +149,9 @@ def _suggest(location: list[int | str]) -> str:
     word = str(key).lower()
     # A slip such as `seed` for `seeds` is likelier than the same word in the wrong section.
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.85)
-    if not nearest and (homes := list(_homes(Config, word))):
-        return f"`{key}` belongs under {' or '.join(homes)}."
+    if not nearest and (homes := list(_homes(top, word))):
+        depth = min(home.count(".") for home in homes)
+        return f"`{key}` belongs under {' or '.join(h for h in homes if h.count('.') == depth)}."
     nearest = (
         nearest
         or [name for name in known if len(word) > 1 and name.startswith(word)]
