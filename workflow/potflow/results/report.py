@@ -11,8 +11,7 @@ from ase.units import GPa, Hartree
 
 from potflow import __version__
 from potflow.files import staged
-from potflow.results import plots
-from potflow.results.timing import activities_of
+from potflow.results import plots, timing
 from potflow.structure import Floats
 from potflow.units import KCAL_PER_MOL
 
@@ -83,7 +82,7 @@ def write_report(
         datasets=datasets,
         warnings=warnings,
         plots=plots,
-        activities_of=activities_of,
+        timing=timing,
         version=__version__,
     )
     with staged(path) as partial:

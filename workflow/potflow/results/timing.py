@@ -16,18 +16,20 @@ class Activity(NamedTuple):
     advice: str | None
 
 
-def activities_of(provenance: Mapping[str, Any], training: Mapping[str, Any]) -> list[Activity]:
-    """`training` is the run's settings."""
+def activities_of(provenance: Mapping[str, Any]) -> list[Activity]:
     seconds = dict.fromkeys(_ACTIVITIES, 0.0) | provenance["seconds"]
     total = sum(seconds.values())
     activities = []
     for name, own in seconds.items():
         share = own / total if total else 0.0
         advice = _advice(name, provenance) if share > LARGEST_SHARES.get(name, 1) else None
-        if name == "computing":
-            advice = _debugging_advice(training.get("debug") or {})
         activities.append(Activity(name.replace("_", " "), own, share, advice))
     return activities
+
+
+def slow_switches(training: Mapping[str, Any]) -> list[str]:
+    """Those of the run's `debug` settings that distort its times."""
+    return [name for name in _SLOW_SWITCHES if (training.get("debug") or {}).get(name)]
 
 
 def _advice(activity: str, provenance: Mapping[str, Any]) -> str:
@@ -56,8 +58,3 @@ def _advice(activity: str, provenance: Mapping[str, Any]) -> str:
             return "Make the `validation` part of the dataset's `split` smaller, or raise `steps`."
         case _:
             return "Raise `checkpoint_steps`, or work on a faster disk."
-
-
-def _debugging_advice(debug: Mapping[str, Any]) -> str | None:
-    on = ", ".join(f"`{name}`" for name in _SLOW_SWITCHES if debug.get(name))
-    return f"Debugging slows the run. For true times, remove {on} from `debug`." if on else None
