@@ -43,8 +43,8 @@ def checked_setup(
             raise PotflowError(f"Trainer: `{name}` must be a function, not {function!r}.")
     if loss_fn:
         _refuse(settings, "loss_fn", "loss per_atom energy_weight forces_weight stress_weight")
-    optimizer = None
-    if isinstance(settings.get("optimizer"), keras.optimizers.Optimizer):
+    optimizer, given = None, settings.get("optimizer")
+    if isinstance(given, keras.optimizers.Optimizer) or callable(given):
         _refuse(settings, "optimizer", "learning_rate warmup_steps")
         optimizer = OwnOptimizer(settings.pop("optimizer"))
     settings = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}

@@ -16,6 +16,9 @@ class Cluster(NamedTuple):
     addresses: tuple[str, ...] = ()
     rank: int = 0
 
+    def __str__(self) -> str:
+        return f"worker {self.rank} of {', '.join(self.addresses)}"
+
     @property
     def size(self) -> int:
         return len(self.addresses) or 1

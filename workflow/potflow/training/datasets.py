@@ -68,13 +68,10 @@ class Datasets:
             ) from None
         isolated: list[Structure] = []
         whole = part_of(data, self._setup.model.cutoff, isolated, "set_datasets")
-        catalogue = whole.cache.catalogue
-        columns = ("ids", "fingerprints", "energies", "counts")
-        catalogue = replace(catalogue, **{n: getattr(catalogue, n)[whole.rows] for n in columns})
-        places = assign_parts(catalogue, split, "set_datasets")
+        parts = assign_parts(whole.cache.catalogue, split, "set_datasets", whole.rows)
         self.parts, self._isolated = {}, {}
-        for stage, own in places.items():
-            self._put(stage, replace(whole, rows=whole.rows[own]), isolated)
+        for stage, rows in parts.items():
+            self._put(stage, replace(whole, rows=rows), isolated)
 
     def set_loader(self, loader: Any, stage: str) -> None:
         """One pass through it gives the dress, the loss's sizes and the shapes."""

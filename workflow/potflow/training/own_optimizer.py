@@ -1,5 +1,6 @@
 """A Keras optimizer that the user made."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,11 +9,23 @@ from potflow.errors import PotflowError
 
 
 class OwnOptimizer:
-    """Each device updates with a copy. The original only gives the rate, so a task can set that."""
+    """Each device updates with a copy. The original only gives the rate, so a task can set that.
 
-    def __init__(self, original: keras.optimizers.Optimizer) -> None:
-        scales = isinstance(original, keras.optimizers.LossScaleOptimizer)
-        if scales or original.loss_scale_factor:
+    Making an optimizer starts TensorFlow, after which devices and workers can no longer be set up.
+    So `given` may be a function that makes it, which is first called by `prepare`.
+    """
+
+    def __init__(self, given: keras.optimizers.Optimizer | Callable[[], Any]) -> None:
+        self._given = given
+
+    def prepare(self) -> None:
+        given = self._given
+        original = given if isinstance(given, keras.optimizers.Optimizer) else given()
+        if not isinstance(original, keras.optimizers.Optimizer):
+            raise PotflowError(
+                f"Trainer: `optimizer` gives a {type(original).__name__}. Return a Keras optimizer."
+            )
+        if isinstance(original, keras.optimizers.LossScaleOptimizer) or original.loss_scale_factor:
             raise PotflowError(
                 "Trainer: `optimizer` scales the loss, which `precision='mixed_float16'` does by "
                 "itself. Give a plain optimizer."

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from potflow.data.api import read
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
 from potflow.errors import PotflowError
@@ -29,15 +30,14 @@ def structures_in(data: Any) -> Iterator[Structure]:
         return _stored(part)
     if isinstance(data, Structure):
         return iter([data])
+    # Structures are read already, and a second reading would rename them.
     if isinstance(data, Iterable) and not isinstance(data, str | Atoms | Mapping):
         rest = iter(data)
         head = list(islice(rest, 1))
         if not head or isinstance(head[0], Structure):
             return chain(head, rest)
-        data = [*head, *rest]
-    from potflow.data.api import read
-
-    return iter(read(data))
+        data = data if isinstance(data, list | tuple) else chain(head, rest)
+    return read(data)
 
 
 def part_of(data: Any, cutoff: float, isolated: list[Structure], where: str) -> Part:

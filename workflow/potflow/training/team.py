@@ -1,13 +1,11 @@
 """The devices of all processes, and sums over them. tf.distribute is used for nothing else."""
 
-import logging
+import faulthandler
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ import tensorflow as tf
 from potflow.errors import PotflowError
 from potflow.structure import Floats
 from potflow.training.cluster import Cluster
+from potflow.training.roll_call import roll_call
 
 _LOST = (
     tf.errors.AbortedError,
@@ -23,6 +22,10 @@ _LOST = (
     tf.errors.DeadlineExceededError,
     tf.errors.UnavailableError,
 )
+_SECONDS_TO_JOIN = 60
+
+# A process can make only one strategy for several workers, so its trainers share it.
+_joined: dict[Cluster, Any] = {}
 
 
 class Team:
@@ -37,6 +40,8 @@ class Team:
         if cluster.size > 1:
             self._strategy = _join(cluster, timeout)
         elif len(devices) > 1:
+            if not os.environ.get("TF_CONFIG", "").strip():
+                os.environ.pop("TF_CONFIG", None)  # TensorFlow fails on an empty one
             self._strategy = tf.distribute.MirroredStrategy(list(devices))
 
     def all_reduce(self, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -81,57 +86,33 @@ class Team:
             late = isinstance(error, tf.errors.DeadlineExceededError)
             cause = f"gave no answer in {self._timeout:g} s" if late else "has ended or is frozen"
             raise PotflowError(
-                f"{_named(self.cluster)}: another worker {cause}. Look in its output for the "
+                f"{self.cluster}: another worker {cause}. Look in its output for the "
                 "cause, and start all again: they go on from the last checkpoint."
                 + (" If it was only slow, raise `worker_timeout`." if late else "")
             ) from None
 
 
-def _named(cluster: Cluster) -> str:
-    return f"worker {cluster.rank} of {', '.join(cluster.addresses)}"
-
-
 def _join(cluster: Cluster, timeout: float) -> Any:
-    failure = (
-        f"{_named(cluster)}: not all workers started within {timeout:g} s. Check that each runs "
-        "and can reach the others' ports, or raise `worker_timeout`."
-    )
-    with _watchdog(timeout, failure):
-        strategy = _strategy_of(cluster)
-    if threading.current_thread() is threading.main_thread():
-        # The strategy has put in a handler of its own, which would swallow the signal.
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
-    return strategy
-
-
-@cache
-def _strategy_of(cluster: Cluster) -> Any:
-    """A process can make only one."""
+    if cluster in _joined:
+        return _joined[cluster]
+    roll_call(cluster, timeout)
     # Clusters often set a web proxy, through which gRPC would try to reach the next node.
     hosts = [address.rpartition(":")[0] for address in cluster.addresses]
     os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
+    # If a worker dies just now, TensorFlow waits for good, and holds Python's lock as it does.
+    # Only this watchdog runs without that lock.
+    faulthandler.dump_traceback_later(timeout + _SECONDS_TO_JOIN, exit=True, file=2)
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        _joined[cluster] = tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError:
         raise PotflowError(
             "TF_CONFIG lists several workers, but TensorFlow has already started in this process. "
-            "Make the trainer before anything else uses TensorFlow, a Keras optimizer too."
+            "Make the trainer before anything else uses TensorFlow, and give it a Keras "
+            "optimizer as `lambda: ...`."
         ) from None
-
-
-@contextmanager
-def _watchdog(seconds: float, failure: str) -> Iterator[None]:
-    """End the process if the block takes longer. Nothing else breaks into a wait in TensorFlow."""
-
-    def bark() -> None:
-        logging.getLogger("potflow").info(f"error: {failure}")
-        print(f"error: {failure}", file=sys.stderr, flush=True)
-        os._exit(1)
-
-    timer = threading.Timer(seconds, bark)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
     finally:
-        timer.cancel()
+        faulthandler.cancel_dump_traceback_later()
+    if threading.current_thread() is threading.main_thread():
+        # The strategy has put in a handler of its own, which would swallow the signal.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+    return _joined[cluster]

@@ -37,7 +37,8 @@ class Trainer:
 
     `model` is a network's name, a dict like the config's `model`, or your own Network class.
     `folder` gets checkpoints and TensorBoard's files. `training` takes every setting of the
-    config's `training`; its `optimizer` may also be a Keras optimizer.
+    config's `training`; its `optimizer` may also be a Keras optimizer, or a function that
+    makes one.
 
     Wherever a method takes `params`, leaving it out means the current weights.
     """
@@ -60,6 +61,8 @@ class Trainer:
         setup = checked_setup(model, seed, dress, loss_fn, penalty_fn, training)
         devices = use_devices(setup.training, allocation.cores())
         team = Team(devices.names, find_cluster(), setup.training.worker_timeout)
+        if setup.optimizer:
+            setup.optimizer.prepare()
         if batch_per_device is not None:
             size = team.size * check_count("batch_per_device", batch_per_device)
             setup = replace(setup, training=setup.training.model_copy(update={"batch_size": size}))
