@@ -48,7 +48,7 @@ def refusal(**changes):
     return str(caught.value)
 
 
-def test_example_builds_with_its_options_saves_and_runs_in_the_calculator(capsys):
+def test_example_builds_with_its_options_saves_and_runs_in_the_calculator(caplog):
     search_path = list(sys.path)
     potential, atoms = random_potential(Model(**SETTINGS)), molecule("CH3OH")
     assert potential.get_weights()["energy/kernel"].shape == (SETTINGS["options"]["width"], 1)
@@ -57,7 +57,7 @@ def test_example_builds_with_its_options_saves_and_runs_in_the_calculator(capsys
     forget()
     assert np.abs(expected).max() > 1e-3
     assert potflow.Calculator("model").get_forces(atoms) == pytest.approx(expected[:-1], abs=1e-6)
-    assert "warning:" not in capsys.readouterr().err
+    assert not caplog.messages
     assert sys.path == search_path
 
 
@@ -85,13 +85,12 @@ def test_identity_changes_with_the_code_and_the_options_and_imports_nothing(modu
     assert type(Potential(Model(**settings), DRESS, 1.0).network).__module__ == module
 
 
-def test_loading_after_an_edit_warns(capsys):
+def test_loading_after_an_edit_warns_once(caplog):
     Potential(Model(**SETTINGS), DRESS, 1.0).save(Path("model"))
     write_module('"tanh"', '"silu"')
-    potflow.Calculator("model")
-    assert "warning: model: the module of `pair_network:PairNetwork` has changed" in (
-        capsys.readouterr().err
-    )
+    potflow.Calculator(["model", "model"])
+    (warning,) = caplog.messages
+    assert warning.startswith("model: the module of `pair_network:PairNetwork` has changed")
 
 
 def test_model_without_its_module_says_where_to_put_it():

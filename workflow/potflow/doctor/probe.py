@@ -1,6 +1,7 @@
 """Sets TensorFlow up as a run does, computes on each device, and prints its findings as JSON."""
 
 import json
+import os
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -30,7 +31,9 @@ def findings() -> Iterator[Finding]:
     for gpu in tf.config.get_visible_devices("GPU"):
         details = tf.config.experimental.get_device_details(gpu)
         capability = ".".join(map(str, details.get("compute_capability", ["unknown"])))
-        growth = tf.config.experimental.get_memory_growth(gpu)
+        # The variable has the last word.
+        refused = os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "false"
+        growth = tf.config.experimental.get_memory_growth(gpu) and not refused
         memory = "grows on demand" if growth else "is taken all at once"
         yield Finding(name_of(gpu), f"compute capability {capability}; memory {memory}")
     yield from map(_computed_on, devices.names)
