@@ -39,7 +39,7 @@ class Inference:
     def predictions(self, data: Any, params: Weights | None) -> list[Structure]:
         with tf.device(self._device):
             self._holding(params)
-            given, again = tee(structures_in(data))
+            given, again = tee(structures_in(data, labelled=False))
             return [
                 replace(structure, energy=own.energy, forces=own.forces, stress=own.stress)
                 for own, structure in zip(self._engine.label_each(given), again, strict=True)

@@ -40,6 +40,7 @@ class Learner:
         self._loss_from: Part | None = None
         self._replicas: Replicas | None = None
         self._predictors: list[Predictor] = []
+        self.has_validated = False  # with these replicas, which must compile for it first
         # The arrays, while there are no replicas to hold them.
         self._parked: Arrays = {}
 
@@ -81,7 +82,7 @@ class Learner:
             start = self._parked or self._untrained()
             replicas = Replicas(self._team, lambda: self._new_step(objective))
             replicas.assign(_fitting(start, replicas))
-            self._replicas, self._parked = replicas, {}
+            self._replicas, self._parked, self.has_validated = replicas, {}, False
             self._predictors = [
                 Predictor(step.average, objective.needs_derivatives, self.compiled)
                 for step in replicas.steps
@@ -91,6 +92,7 @@ class Learner:
     def validate(self, part: Part) -> dict[str, float]:
         """The scores of the averaged weights."""
         objective = self.replicas.steps[0].loss
+        self.has_validated = True
         return validate(self._team, self._predictors, part, objective)
 
     def arrays(self) -> Arrays:

@@ -102,7 +102,8 @@ class Loop:
         if epoch_ends:
             state.epoch, state.epoch_start = state.epoch + 1, state.step
         if epoch_ends if self.goal.by_epochs else state.step == self._next_row(state.step - 1):
-            with state.timing("validating"):
+            compiling = self._validation and not self.learner.has_validated
+            with state.timing("compiling" if compiling else "validating"):
                 self.progress.record(add_row(self.keeper, self.learner, self._validation, rate))
         self.tasks.run("post_batch", Update(ids, loss, norm))
         if epoch_ends:

@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from potflow.data.api import read
+from potflow.config import Dataset
+from potflow.config_file import check_settings
+from potflow.data.api import _sorted_out, inputs_of, policy_of, read
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
+from potflow.data.intake import Input, Intake
 from potflow.errors import PotflowError
+from potflow.io.labels import Labels
 from potflow.structure import Structure
 
 
@@ -25,7 +29,7 @@ def cached(data: Any) -> Part | None:
     return data if isinstance(data, Part) else None
 
 
-def structures_in(data: Any) -> Iterator[Structure]:
+def structures_in(data: Any, labelled: bool = True) -> Iterator[Structure]:
     if (part := cached(data)) is not None:
         return _stored(part)
     if isinstance(data, Structure):
@@ -37,7 +41,16 @@ def structures_in(data: Any) -> Iterator[Structure]:
         if not head or isinstance(head[0], Structure):
             return chain(head, rest)
         data = data if isinstance(data, list | tuple) else chain(head, rest)
-    return read(data)
+    return read(data) if labelled else _read_to_predict(data)
+
+
+def _read_to_predict(data: Any) -> Iterator[Structure]:
+    """As `read` does, but a frame needs no label."""
+    on_disk, in_memory = _sorted_out(data)
+    dataset = check_settings(Dataset, {"source": on_disk or "in memory"}, "predict")
+    inputs = inputs_of(dataset, required=False) if on_disk else []
+    inputs += [Input(frames, Labels.of(dataset, required=False)) for frames in in_memory]
+    return chain.from_iterable(Intake(inputs, policy_of(dataset, "shown")).tables())
 
 
 def part_of(data: Any, cutoff: float, isolated: list[Structure], where: str) -> Part:
