@@ -1,5 +1,7 @@
 """Batches hold their structures and inert padding, in an order that the seed alone decides."""
 
+import threading
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -7,6 +9,7 @@ from ase.build import bulk, molecule
 from ase.neighborlist import neighbor_list
 from numpy.testing import assert_allclose
 
+from potflow.data import schedules
 from potflow.data.batches import Batcher, Part, Shape
 from potflow.data.dress import Dress
 from potflow.data.schedules import Packed, Shuffled
@@ -106,6 +109,28 @@ def test_each_epoch_has_every_row_once_in_a_new_order(part):
     epochs = np.reshape(rows_of(Shuffled(part, 8, steps=25, seed=0)), (4, 50)).tolist()
     assert [sorted(epoch) for epoch in epochs] == [part.rows.tolist()] * 4
     assert len(set(map(tuple, epochs))) == 4
+
+
+def test_large_part_has_its_next_order_sorted_ahead_and_unchanged(part, monkeypatch):
+    expected, sort = rows_of(Shuffled(part, 8, steps=25, seed=0)), schedules._order
+    begun, let_go = threading.Event(), threading.Event()
+
+    def held_back(rows, seed, epoch):
+        if epoch == 1:
+            assert threading.current_thread() is not threading.main_thread()
+            begun.set()
+            let_go.wait()
+        return sort(rows, seed, epoch)
+
+    monkeypatch.setattr(schedules, "_ROWS_WORTH_A_THREAD", len(part))
+    monkeypatch.setattr(schedules, "_order", held_back)
+    try:
+        # The first epoch's batches come while the second's order is still being sorted.
+        schedule = Shuffled(part, 8, steps=6, seed=0)
+        assert begun.wait(timeout=300) and rows_of(schedule) == expected[:6]
+    finally:
+        let_go.set()
+    assert [schedule.rows(n).tolist() for n in range(25)] == expected
 
 
 def test_a_batch_larger_than_the_part_is_the_part(part):

@@ -271,6 +271,16 @@ def test_best_weights_are_kept_when_later_ones_are_worse(data, tmp_path, uncompi
     assert same_weights(train(tmp_path, data, steps=4, optimizer="adam")[0], potential)
 
 
+def test_run_that_stopped_early_says_why_and_is_finished(data, tmp_path, uncompiled, monkeypatch):
+    monkeypatch.setattr(recipe, "learning_rate", lambda _, step: 1e-3 if step < 1 else 30.0)
+    settings = {"steps": 9, "optimizer": "adam", "patience": 1}
+    _, record = train(tmp_path, data, **settings)
+    assert (record["step"], record["best_step"]) == (2, 1)
+    assert "no lower loss" in record["stopped_as"]
+    monkeypatch.setattr(loop.Loop, "run", interrupt)
+    assert train(tmp_path, data, **settings)[1]["history"] == record["history"]
+
+
 @pytest.mark.parametrize("validated", [True, False])
 @pytest.mark.parametrize("bad_step", [3, 4, 6], ids=["at a checkpoint", "between", "at the end"])
 def test_divergence_is_an_error_with_a_remedy_and_is_never_saved(
