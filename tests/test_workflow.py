@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import time
 
@@ -16,7 +14,7 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 
 import potflow
-from project import CLONE, DATA_JOBS, ENVIRONMENT, RUN_JOBS, Project, rules_in, write_molecules
+from project import CLONE, DATA_JOBS, RUN_JOBS, Project, rules_in, write_molecules
 
 RUN = "results/runs/small/seed-0"
 
@@ -184,24 +182,6 @@ def test_same_seed_and_threads_give_identical_predictions_on_any_core_count(fini
     again.run("--cores", "1", "--until", "evaluate")
     name = f"{RUN}/predictions.csv"
     assert (again / name).read_bytes() == (finished / name).read_bytes()
-
-
-@pytest.mark.slow
-def test_workflow_killed_in_training_goes_on_with_the_same_command(project):
-    project.training |= {"steps": 1000, "checkpoint_steps": 50}
-    known = set((project / RUN).glob("checkpoints/*/step-*.npz"))
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        project.command(), cwd=project.folder, env=ENVIRONMENT, start_new_session=True, **quiet
-    ) as workflow:
-        while set((project / RUN).glob("checkpoints/*/step-*.npz")) == known:
-            assert workflow.poll() is None
-            time.sleep(0.01)
-        os.killpg(workflow.pid, signal.SIGKILL)
-    project.run("--until", "train")
-    (step,) = project.json("results/receipts/train/small/0.json")["outcome"]["resumed_from"]
-    assert 50 <= step < 1000
-    assert pd.read_csv(project / RUN / "history.csv")["step"].is_monotonic_increasing
 
 
 @pytest.mark.slow

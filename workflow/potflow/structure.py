@@ -42,6 +42,11 @@ class Structure:
         return atoms
 
 
+def is_marked_isolated(structure: Structure) -> bool:
+    """Such a frame is for the dress, and for no part."""
+    return structure.config_type.lower().replace("_", "") == "isolatedatom"
+
+
 def remarks_of(structure: Structure) -> dict[str, str | float]:
     """What it has besides geometry and labels, under the keys of an extxyz file."""
     remarks = {

@@ -41,9 +41,7 @@ def read(
     The other arguments are those of a dataset in the config. Some warnings and refusals need the
     whole source, and come after the last structure.
     """
-    on_disk, in_memory = _sorted_out(source)
     settings = {
-        "source": on_disk or _IN_MEMORY,
         "keys": keys,
         "units": units,
         "ignore": ignore if isinstance(ignore, str | None) else list(ignore),
@@ -52,9 +50,19 @@ def read(
         "on_error": on_error,
         "check_energy_zeros": check_energy_zeros,
     }
-    dataset = check_settings(Dataset, settings, "potflow.read")
-    inputs = inputs_of(dataset) if on_disk else []
-    inputs += [Input(frames, Labels.of(dataset)) for frames in in_memory]
+    return _structures(source, settings, required=True)
+
+
+def read_to_predict(source: Any) -> Iterator[Structure]:
+    """A frame needs no label, and energies that do not agree are no obstacle."""
+    return _structures(source, {"check_energy_zeros": False}, required=False)
+
+
+def _structures(source: Any, settings: dict[str, Any], required: bool) -> Iterator[Structure]:
+    on_disk, in_memory = _sorted_out(source)
+    dataset = check_settings(Dataset, {"source": on_disk or _IN_MEMORY} | settings, "potflow.read")
+    inputs = inputs_of(dataset, required) if on_disk else []
+    inputs += [Input(frames, Labels.of(dataset, required)) for frames in in_memory]
     if not inputs:
         raise PotflowError("potflow.read: the source is empty. Give a path, `Atoms` or arrays.")
     return chain.from_iterable(Intake(inputs, policy_of(dataset, "shown")).tables())

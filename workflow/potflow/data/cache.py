@@ -23,7 +23,7 @@ from potflow.files import REMAKE, read_arrays, read_json, staged, write_arrays, 
 from potflow.parallel import ordered_map
 from potflow.structure import Integers, Structure
 
-FORMAT = 1
+FORMAT = 2
 SHARD_BYTES = 256 << 20
 # What compiling and running a step may still take, once the data is in memory.
 _ROOM_FOR_TRAINING = 1 << 30

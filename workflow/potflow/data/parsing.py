@@ -18,7 +18,7 @@ from potflow.io.labels import Labels
 from potflow.io.raw import FrameError, RawFrame, id_of
 from potflow.io.reading import parse
 from potflow.io.values import as_text
-from potflow.structure import Structure
+from potflow.structure import Structure, is_marked_isolated
 
 _TOUCHING = 0.5  # Å
 
@@ -59,7 +59,7 @@ def parse_lot(tasks: Sequence[Task], rules: Rules) -> Parsed:
                 census.drop("unconverged", id_of(raw))
                 continue
             structure = (reading := interpret(raw, labels)).structure
-            marked = structure.config_type.lower().replace("_", "") == "isolatedatom"
+            marked = is_marked_isolated(structure)
             if marked and "energy" in labels.ignore:
                 census.drop("excluded", structure.id)
                 continue

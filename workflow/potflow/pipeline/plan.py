@@ -19,7 +19,7 @@ VERSIONS = {
     "cache": 1,
     "train": 2,
     "evaluate": 2,
-    "report": 2,
+    "report": 3,
 }
 
 # A dataset's collections: what is split, the ready-made validation set, and each test set.

@@ -11,7 +11,7 @@ from ase.units import GPa, Hartree
 
 from potflow import __version__
 from potflow.files import staged
-from potflow.results import plots
+from potflow.results import plots, timing
 from potflow.structure import Floats
 from potflow.units import KCAL_PER_MOL
 
@@ -82,6 +82,7 @@ def write_report(
         datasets=datasets,
         warnings=warnings,
         plots=plots,
+        timing=timing,
         version=__version__,
     )
     with staged(path) as partial:
