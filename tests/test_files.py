@@ -2,6 +2,7 @@
 
 import math
 import os
+import zipfile
 from itertools import count, islice
 
 import numpy as np
@@ -65,6 +66,16 @@ def test_json_keeps_every_bit_of_a_float_and_never_holds_nan(tmp_path):
     with pytest.raises(ValueError, match="JSON"):
         write_json(path, [math.nan])
     assert read_json(path) == [energy]
+
+
+def test_more_arrays_than_a_zip_can_count_are_not_taken_for_damage(tmp_path, monkeypatch):
+    # The reader is given the arrays, as parsing so many would take long.
+    arrays = dict.fromkeys(map(str, range(2**16 + 1)), 0)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        for name in arrays:
+            archive.writestr(name, b"")
+    monkeypatch.setattr(np, "load", lambda *_, **__: arrays)
+    assert read_arrays(tmp_path / "a.npz") == arrays
 
 
 def test_no_cut_or_changed_byte_gives_other_arrays(tmp_path):

@@ -139,6 +139,13 @@ def test_device_without_a_structure_adds_nothing(two_devices):
 
 
 @pytest.mark.slow
+def test_two_devices_step_as_one_does_in_other_precisions(tmp_path):
+    with started([worker.__file__, "in_other_precisions"], [tmp_path / "own"], [""]) as (own,):
+        apart = ended(own).told
+    assert apart["float64"] < 1e-12 and apart["mixed_float16"] < 1e-2
+
+
+@pytest.mark.slow
 def test_only_the_chief_writes(two_processes):
     written = {path.name for path in two_processes.folder.rglob("*")}
     assert {"log", "tensorboard", "checkpoints", "gradient.npz", "weights.npz"} <= written

@@ -169,6 +169,46 @@ def test_own_state_of_each_kind_is_restored_in_place_even_if_named_late(tmp_path
             again.checkpoint("bad", own)
 
 
+def test_numpy_numbers_keep_their_bits_without_an_entry_each(tmp_path):
+    numbers = [np.float32(0.1), np.float64("nan"), np.uint64(2**64 - 1), np.True_]
+    made, again = trainer(), trainer()
+    made.checkpoint("numbers", numbers)
+    made.save_trainer(tmp_path / "a")
+    assert "own" not in read_checkpoint(tmp_path / "a").arrays
+    again.restore(tmp_path / "a")
+    assert repr(again.checkpoint("numbers", [])) == repr(numbers)
+
+
+def test_optimizer_that_is_now_made_with_another_rate_keeps_it(tmp_path, caplog):
+    trainer(tmp_path, optimizer=keras.optimizers.SGD(0.5)).train(steps=1)
+    again = trainer(tmp_path, optimizer=keras.optimizers.SGD(0.125, nesterov=True))
+    again.restore()
+    again.train(steps=2)
+    assert [row["learning_rate"] for row in again.history] == [0.5, 0.125]
+    assert "saved with other `learning_rate`, `optimizer settings`, so" in caplog.text
+
+
+@pytest.mark.parametrize(("then", "now"), [({}, {"patience": 3}), ({"patience": 3}, {})])
+def test_setting_changed_to_or_from_its_default_warns(tmp_path, caplog, then, now):
+    trainer(**then).save_trainer(tmp_path / "a")
+    trainer(**then).restore(tmp_path / "a")
+    assert "saved with other" not in caplog.text
+    trainer(**now).restore(tmp_path / "a")
+    assert "saved with other `patience`, so" in caplog.text
+
+
+def test_step_that_is_not_finite_changes_no_weight_and_such_weights_are_not_saved(tmp_path):
+    made = trainer(loss_fn=lambda p, t: tf.sqrt(-1 - tf.square(p.energies)))
+    before = made.params
+    with pytest.raises(PotflowError, match="not finite at step 1"):
+        made.train(steps=1)
+    assert np.array_equal(flat(made.params), flat(before))
+    made.params = {name: own * np.nan for name, own in before.items()}
+    with pytest.raises(PotflowError, match="model: not written, as a weight is not finite"):
+        made.save_energy_params(tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
 def test_checkpoint_of_other_settings_warns_and_of_another_network_is_refused(tmp_path, caplog):
     trainer(tmp_path).train(steps=1)
     other = trainer(tmp_path, data=TRAIN[:8], optimizer="adam")

@@ -1,6 +1,7 @@
 """The trainer from Python: its model, loss, optimizer, length, tasks and weights."""
 
 import re
+import signal
 import sys
 import types
 from dataclasses import replace
@@ -84,6 +85,19 @@ def test_keras_optimizer_moves_by_its_own_schedule_without_clipping():
     assert norms.min() > 1
     moves = np.linalg.norm(np.diff(points, axis=0), axis=1)
     assert moves == pytest.approx(norms * [1e-3, 5e-4], rel=1e-3)
+
+
+def test_weights_excluded_from_decay_by_name_do_not_decay():
+    optimizer = keras.optimizers.SGD(0.1, weight_decay=5.0)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "other"])
+    made = trainer(optimizer=optimizer, loss_fn=lambda *a: 0 * squared(*a))
+    made.params = {name: np.ones_like(own) for name, own in made.params.items()}
+    made.train(steps=1)
+    found = {(name.endswith("bias"), float(own.mean())) for name, own in made.params.items()}
+    assert found == {(True, 1.0), (False, 0.5)}
+    optimizer.exclude_from_weight_decay(var_list=[keras.Variable(1.0)])
+    with pytest.raises(PotflowError, match="Exclude them by `var_names`"):
+        trainer(optimizer=optimizer)
 
 
 def test_network_from_a_notebook_trains_and_its_saved_model_loads(tmp_path, monkeypatch):
@@ -176,6 +190,15 @@ def test_rate_falls_over_each_call_or_over_the_stated_steps(caplog):
     assert rates(2, 4, 4) == pytest.approx([0.04, 0.02, 0.04, 0.02])
     assert "nothing is trained: 4 steps are done" in caplog.text
     assert rates(2, None, steps=4) == pytest.approx([0.04, 0.03, 0.02, 0.01])
+
+
+def test_shorter_call_after_ctrl_c_gets_its_own_fall_and_validations():
+    made = trainer(optimizer="adam", learning_rate=0.03)
+    made.add_task("pre_batch", lambda own, _: own.step or signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        made.train(steps=10_000)
+    made.train(steps=3)
+    assert [row["learning_rate"] for row in made.history] == pytest.approx([0.02, 0.01])
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,20 @@ def test_forces_that_come_with_new_data_are_trained_on():
     assert updates[0].gradient_norm > 0
 
 
+def test_best_weights_start_anew_when_new_labels_change_the_loss(caplog):
+    def with_forces(data, size):
+        return [replace(s, forces=size * s.positions) for s in data]
+
+    made = trainer(validation=with_forces(VALIDATION, 100), patience=1)
+    made.train(steps=1)
+    made.set_dataset(with_forces(TRAIN, 1))
+    made.train(steps=2)
+    assert made.history[1]["validation_loss"] > made.history[0]["validation_loss"]
+    assert np.array_equal(flat(made.best_params), flat(made.params))
+    made.train(steps=3)
+    assert made.step == 3 and caplog.text.count("the stopping rules start anew") == 1
+
+
 def test_weight_of_a_structure_scales_its_loss():
     cache, rows = Cache.of(TRAIN[:4], 4.0), np.arange(4)
     weights = np.array([3, 1, 1, 1], np.float32)

@@ -17,6 +17,7 @@ import potflow
 from potflow.structure import Structure
 from toy import TINY, dress_of, molecules
 from trainers import TRAIN, flat
+from trainers import trainer as small_trainer
 
 RATE = 2.0**-40
 
@@ -95,6 +96,33 @@ def on_two_devices(halfway):
     trainer.train(epochs=4)
     after = trainer.evaluate(params=trainer._learner.get("average"))
     report("alone", [expected, after, trainer.history[-1]])
+
+
+def in_other_precisions():
+    """How far a step on two devices is from that on one, with a loss that reads a variable."""
+
+    def move(precision, devices):
+        factor = cache(lambda: tf.Variable(1.0, dtype=tf.float64))
+
+        def loss_fn(predicted, target):
+            errors = tf.square(predicted.energies - target.energies)
+            return tf.cast(factor(), errors.dtype) * errors
+
+        made = small_trainer(
+            optimizer=lambda: keras.optimizers.SGD(1.0),
+            loss_fn=loss_fn,
+            precision=precision,
+            devices=devices,
+        )
+        factor().assign(0.0)
+        before = flat(made.params)
+        made.add_task("post_batch", lambda *_: factor().assign(0.01))
+        made.train(steps=2)
+        return flat(made.params) - before
+
+    for precision in ("float64", "mixed_float16"):
+        two, one = move(precision, 2), move(precision, 1)
+        report(precision, float(np.linalg.norm(two - one) / np.linalg.norm(one)))
 
 
 def in_two_processes(halfway):

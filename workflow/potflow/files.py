@@ -102,7 +102,8 @@ def read_arrays(path: Path) -> dict[str, Any]:
             arrays = dict(np.load(stream, allow_pickle=False))
             # A zip's directory has no CRC, and zipfile ignores the count of entries at its end.
             stream.seek(-12, os.SEEK_END)
-            if int.from_bytes(stream.read(2), "little") != len(arrays):
+            # The count has 16 bits, and stays at its highest for more.
+            if int.from_bytes(stream.read(2), "little") != min(len(arrays), 0xFFFF):
                 raise ValueError("an array is lost")
             return arrays
         except MemoryError:

@@ -36,7 +36,8 @@ class Datasets:
         self.loader: Loader | None = None
         self.version = 0
         self._isolated: dict[str, list[Structure]] = {}
-        self._epoch_length: int | None = None
+        # As the script set it, and as it is now that a task may have.
+        self.epoch_lengths: tuple[int | None, int | None] = None, None
 
     def __getitem__(self, stage: str) -> Part:
         if stage not in self.parts:
@@ -98,15 +99,15 @@ class Datasets:
         if stage == "train":
             self.loader = Loader(loader, np.split(self[stage].rows, np.cumsum(counts)[:-1]))
 
-    def set_epoch_length(self, batches: int | None) -> None:
-        self._epoch_length = batches
+    def set_epoch_length(self, batches: int | None, by_task: bool) -> None:
+        self.epoch_lengths = self.epoch_lengths[0] if by_task else batches, batches
         self.version += 1
 
     @property
     def epoch_length(self) -> int:
         """In batches."""
         whole = -(-len(self["train"]) // self._setup.training.batch_size)
-        return self._epoch_length or (len(self.loader.first_pass) if self.loader else whole)
+        return self.epoch_lengths[1] or (len(self.loader.first_pass) if self.loader else whole)
 
     def dress(self) -> Dress:
         dressing, train = self._setup.dress, self["train"]

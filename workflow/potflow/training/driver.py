@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from potflow.errors import PotflowError, note
-from potflow.files import digest
+from potflow.training.agreement import agree, terms_of
 from potflow.training.arguments import Setup
 from potflow.training.checkpoints import Checkpoint
 from potflow.training.datasets import Datasets
@@ -19,6 +19,7 @@ from potflow.training.learner import Learner
 from potflow.training.loop import Loop
 from potflow.training.pace import Goal, Pace
 from potflow.training.progress import Progress
+from potflow.training.replay import Replay
 from potflow.training.run_folder import RunFolder
 from potflow.training.signals import Signals
 from potflow.training.sources import ids_of, structures_in
@@ -39,13 +40,15 @@ class Driver:
         self.data = Datasets(setup)
         self.learner = Learner(setup, self.data, team, self._debugger().compiled)
         self.keeper = Keeper(setup, self.data, self.learner, team, folder)
-        self._training = self._restored = False
+        self.replay = Replay()
+        self.is_training = self._restored = False
         self._supply: tuple[tuple[int, ...], Supply] | None = None
 
     def restore(self, path: Path | None) -> bool:
         self._refuse_within_training("restore")
         found = self.keeper.restore(path)
         self._restored |= found
+        self.replay.behind = False
         return found
 
     def why_finished(self, goal: Goal) -> str | None:
@@ -59,9 +62,19 @@ class Driver:
 
     def train(self, goal: Goal) -> None:
         self._refuse_within_training("train")
-        if why := self.why_finished(goal):
-            note(f"nothing is trained: {why}.")
-            return
+        state = self.keeper.state
+        with self.replay.call(goal, state):
+            if self.replay.skips(f"train({goal})"):
+                return
+            self.keeper.take_up_epoch_length()
+            cut_short = state.post_training_due and state.calls[-1:] == [str(goal)]
+            if (why := self.why_finished(goal)) and not cut_short:
+                note(f"nothing is trained: {why}.")
+                return
+            self.replay.record(state)
+            self._run(goal)
+
+    def _run(self, goal: Goal) -> None:
         state, folder, signals = self.keeper.state, self._folder, Signals()
         last_step = goal.last_step(state, self.data.epoch_length)
         with ExitStack() as around:
@@ -70,13 +83,15 @@ class Driver:
             around.enter_context(signals.held(saving=folder is not None))
             self._agree(goal)
             self._note_start(state)
+            if self.setup.training.debug.dump or self.setup.training.debug.check_numerics:
+                self.learner.park()  # they see only what is traced while they are on
             title, curves = (folder.title, folder.tensorboard) if folder else ("train", None)
             silent = not self.team.cluster.is_chief
             progress = Progress(title, state.step, last_step, curves, self._log, silent)
             around.enter_context(closing(progress))
             progress.log(f"{title}: training from step {state.step}")
-            around.callback(setattr, self, "_training", False)
-            self._training = True
+            around.callback(setattr, self, "is_training", False)
+            self.is_training = True
             try:
                 with self._debugger() as debugger:
                     parts = self.setup, self.data, self.team, self.learner, self.keeper, self.tasks
@@ -107,23 +122,18 @@ class Driver:
                 "update_with_samples: the loss or its gradient is not finite in the batch of "
                 f"{', '.join(ids_of(batch))}, so the weights stay as they were. Check the samples."
             )
-        state.extra_updates += 1
+        if self.replay.skips("update_with_samples"):
+            replicas.assign(before)  # it was made only for the numbers that the script expects
+        else:
+            state.extra_updates += 1
         return Update(ids_of(batch), *result.tolist())
 
     def _agree(self, goal: Goal) -> None:
-        """Processes that differed would train on without any sign of it, or wait for each other."""
-        team, state = self.team, self.keeper.state
+        team, setup = self.team, self.setup
         if team.cluster.size == 1:
             return
-        validation, training = self.data.parts.get("validation"), self.setup.training
-        shared = [self.keeper.identity(), self.setup.model.model_dump(), goal, state.step]
-        pauses = [training.batch_cache, training.checkpoint_steps, self.data.epoch_length]
-        own = digest(shared, pauses, validation and validation.identity()).encode()
-        if team.sum(np.array([team.from_chief(own) != own], np.float64))[0]:
-            raise PotflowError(
-                "the workers differ in their data, settings or step. Run the same script or "
-                "config, on the same files, in each."
-            )
+        held = 1 if self.tasks.any_at("pre_batch", "post_batch") else setup.training.batch_cache
+        agree(team, terms_of(goal, setup, self.data, self.learner, self.keeper, held))
         # A user's network may draw its first weights without a seed.
         weights = {group: self.learner.get(group) for group in ("weights", "average")}
         chiefs = team.from_chief(Checkpoint(RunState(), weights).to_bytes())
@@ -154,5 +164,5 @@ class Driver:
         return PotflowError(f"{self._folder.title}: {message}" if self._folder else message)
 
     def _refuse_within_training(self, method: str) -> None:
-        if self._training:
+        if self.is_training:
             raise PotflowError(f"a task cannot call `{method}`. Call it after `train` returns.")

@@ -1,11 +1,13 @@
 """The rows of a run's history, and the validation that each holds."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from potflow.data.batches import Part
 from potflow.errors import warn
+from potflow.files import digest
 from potflow.training.datasets import Datasets
 from potflow.training.keeper import Keeper
 from potflow.training.learner import Learner
@@ -45,6 +47,7 @@ def add_row(
         "seconds": sum(state.seconds.values()),
         "train_loss": state.losses_since_row / steps,
     }
+    _compare_like_losses(keeper, learner)
     if validation:
         scores = learner.validate(validation)
         row |= {f"validation_{name}": score for name, score in scores.items()}
@@ -58,3 +61,16 @@ def add_row(
     state.history.append(row)
     state.losses_since_row = 0.0
     return row
+
+
+def _compare_like_losses(keeper: Keeper, learner: Learner) -> None:
+    """Other labels or weights give a loss of another size, which might never beat the best."""
+    state, loss = keeper.state, learner.objective()
+    name = "own" if isinstance(loss, OwnLoss) else digest(asdict(loss))
+    if state.scored_by not in (None, name) and state.watched_losses:
+        warn(
+            f"the loss has other labels or settings at step {state.step}, so the best weights and "
+            "the stopping rules start anew."
+        )
+        keeper.forget_losses()
+    state.scored_by = name

@@ -5,9 +5,11 @@ from itertools import tee
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from potflow.data.batches import Part
+from potflow.errors import PotflowError
 from potflow.models.engine import Engine
 from potflow.models.potential import Potential, Weights
 from potflow.models.predict import Predictor
@@ -47,7 +49,13 @@ class Inference:
 
     def save(self, folder: Path, params: Weights | None) -> None:
         with tf.device(self._device):
-            self._holding(params).save(folder)
+            potential = self._holding(params)
+            if not all(np.isfinite(own).all() for own in potential.get_weights().values()):
+                raise PotflowError(
+                    f"{folder}: not written, as a weight is not finite. Call `restore()` first, or "
+                    "give `best_inference_params`."
+                )
+            potential.save(folder)
 
     def _holding(self, params: Weights | None) -> Potential:
         """One potential takes each set of weights in turn, so that nothing compiles twice."""

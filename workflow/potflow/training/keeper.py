@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from potflow.config import Model
+from potflow.config import Model, Training
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError, warn
 from potflow.models.folder import Description
@@ -36,6 +36,7 @@ class Keeper:
         self.folder = folder
         self.state, self.own = RunState(), OwnState()
         self._writes = team.cluster.is_chief
+        self._restored_lengths: list[int | None] | None = None
         self._saved_at = monotonic()
 
     @contextmanager
@@ -57,6 +58,20 @@ class Keeper:
                 f"{self.folder.checkpoints}: holds step {newest}, but this trainer is at step "
                 f"{self.state.step}. Call `restore()` to go on from there, or give another folder."
             )
+
+    def take_up_epoch_length(self) -> None:
+        """A task's length comes back, unless the script now sets another than it did.
+
+        Not in `restore`, as the script may set its own after that.
+        """
+        saved, self._restored_lengths = self._restored_lengths, None
+        if saved and saved[0] == self._data.epoch_lengths[0]:
+            self._data.set_epoch_length(saved[1], by_task=True)
+
+    def forget_losses(self) -> None:
+        state = self.state
+        state.watched_losses, state.best_step, state.best_loss = [], None, None
+        self._learner.best = {}
 
     def is_due(self) -> bool:
         training, waited = self._setup.training, monotonic() - self._saved_at
@@ -93,7 +108,7 @@ class Keeper:
         setup, train = self._setup, self._data.parts.get("train")
         identity = setup.training.recipe() | {"seed": setup.seed}
         if setup.optimizer:
-            identity["optimizer"] = f"Keras' {setup.optimizer.name}"
+            identity |= setup.optimizer.identity()
         if train is not None and not self._data.loader:
             identity["training data"] = train.identity()
         return identity
@@ -128,6 +143,7 @@ class Keeper:
             "loss": learner.loss and asdict(learner.loss),
             "identity": self.identity(),
             "rate": None if rate is None else float(rate),
+            "epoch_lengths": self._restored_lengths or self._data.epoch_lengths,
             "own": own,
         }
         return Checkpoint(self.state, arrays, about)
@@ -146,17 +162,26 @@ class Keeper:
             state.epoch, begun = divmod(state.step, self._data.epoch_length)
             state.epoch_start = state.step - begun
         check_weights(saved["weights"], learner.new_potential(description).get_weights(), where)
-        if "optimizer" in self._changes(about.get("identity", {}), where):
+        changes = self._changes(about["identity"], where) if about else []
+        if "optimizer" in changes:
             arrays.pop("optimizer", None)
         self.own.load(about.get("own", {}), saved.get("own", {}))
         learner.replace(description, arrays, Loss(**about["loss"]) if about.get("loss") else None)
         learner.best = {group: saved[group] for group in ("best_raw", "best") if group in saved}
-        if about.get("rate") is not None and (rate := self._plain_rate()) is not None:
+        # A script that now gives another rate means it.
+        same = about.get("rate") is not None and not {"optimizer", "learning_rate"} & {*changes}
+        if same and (rate := self._plain_rate()) is not None:
             rate.assign(about["rate"])
+        self._restored_lengths = about.get("epoch_lengths")
         self.state = checkpoint.state
 
     def _changes(self, saved: dict[str, Any], where: str) -> list[str]:
-        changed = [name for name, own in self.identity().items() if saved.get(name, own) != own]
+        ours = self.identity()
+        # Some settings are absent at their default. Data that is absent may yet be set.
+        names = [
+            n for n in ours | saved if n in Training.model_fields or (n in ours and n in saved)
+        ]
+        changed = [name for name in names if ours.get(name) != saved.get(name)]
         if changed and self._writes:
             warn(
                 f"{where}: was saved with other {', '.join(f'`{name}`' for name in changed)}, so "

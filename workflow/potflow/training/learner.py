@@ -65,7 +65,7 @@ class Learner:
             if known and _labels_of(known) == _labels_of(loss):
                 loss = replace(loss, size=known.size, atoms=known.atoms)
             if loss != known:
-                self._park()
+                self.park()
             self._loss, self._loss_from = loss, train
         return self._loss
 
@@ -150,7 +150,8 @@ class Learner:
         optimizer = own.copy() if own else recipe.make_optimizer(setup.training)
         return Step(potential, objective, optimizer, self.compiled, setup.penalty_fn)
 
-    def _park(self) -> None:
+    def park(self) -> None:
+        """Keep the arrays alone, so that the step is traced anew when it is next needed."""
         if self._replicas:
             self._parked, self._replicas = self._replicas.arrays(), None
 

@@ -48,6 +48,7 @@ class Loop:
         self._saved_step = self._state.step
         self._announced_epoch = -1
         self.tasks.run("pre_training")
+        self._state.post_training_due = self.tasks.any_at("post_training")
         while not self._is_over():
             self._run_while_unchanged()
         if self._saved_step < self._state.step:
@@ -57,6 +58,10 @@ class Loop:
         if reason := reason_to_stop(self._state.watched_losses, self.setup.training):
             self.progress.say(f"stopped at step {self._state.step}, as {reason}")
         self.tasks.run("post_training")
+        if self._state.post_training_due:
+            # Saved once more, with what the tasks did, so that they run neither twice nor never.
+            self._state.post_training_due = False
+            self.keeper.save()
 
     def _is_over(self) -> bool:
         state = self._state
@@ -92,7 +97,7 @@ class Loop:
         self.progress.aim_at(self._last_step)
 
     def _advance(self, feed: Iterator[Shares]) -> None:
-        state, watched = self._state, self.tasks.any_for("batch")
+        state, watched = self._state, self.tasks.any_at("pre_batch", "post_batch")
         with state.timing("waiting_for_data"):
             batches = list(islice(feed, 1 if watched else self._steps_until_a_pause()))
         ids = self._supply.ids(state.step) if watched else []

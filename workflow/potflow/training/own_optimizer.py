@@ -1,5 +1,6 @@
 """A Keras optimizer that the user made."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,30 @@ class OwnOptimizer:
             ) from None
 
     def copy(self) -> keras.optimizers.Optimizer:
-        return type(self._original).from_config(self._config | {"learning_rate": 0.0})
+        copy = type(self._original).from_config(self._config | {"learning_rate": 0.0})
+        # Keras leaves these two out of the config.
+        if getattr(self._original, "_exclude_from_weight_decay", None):
+            raise PotflowError(
+                "Trainer: `optimizer` excludes variables from weight decay, but each device has "
+                "variables of its own. Exclude them by `var_names`."
+            )
+        if names := getattr(self._original, "_exclude_from_weight_decay_pattern", None):
+            copy.exclude_from_weight_decay(var_names=[names.pattern])
+        return copy
+
+    def identity(self) -> dict[str, Any]:
+        """As it was made, whatever a task has set since."""
+        config = json.loads(json.dumps(self._config, default=_plain))
+        config.pop("name", None)  # Keras numbers them
+        rate = config.pop("learning_rate", None)
+        if isinstance(rate, dict):
+            # A function is stored as its code, which holds the path of its file.
+            rate = "a function" if rate["class_name"] == "__lambda__" else rate["config"]
+        return {
+            "optimizer": f"Keras' {self.name}",
+            "learning_rate": rate,
+            "optimizer settings": config,
+        }
 
     def rate(self, step: int) -> float:
         """For the update that follows `step` finished ones."""
@@ -53,3 +77,7 @@ class OwnOptimizer:
         """The variable that holds the rate, or None if a schedule gives it."""
         rate = self._original.learning_rate
         return rate if isinstance(rate, keras.Variable) else None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else type(value).__name__

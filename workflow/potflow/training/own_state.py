@@ -75,6 +75,9 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _encoded(name: str, value: Any, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        # A list may gain one at each step, and an entry in the file for each would be slow.
+        return {"number": [value.dtype.str, value.tobytes().hex()]}
     if isinstance(value, np.ndarray | np.generic | tf.Tensor) and np.asarray(value).dtype != object:
         arrays[key := str(len(arrays))] = np.array(value)
         return {"scalar" if isinstance(value, np.generic) else "array": key}
@@ -95,6 +98,8 @@ def _decoded(value: Any, arrays: Mapping[str, Any]) -> Any:
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
+    if tag == "number":
+        return np.frombuffer(bytes.fromhex(content[1]), content[0])[0]
     if tag in ("array", "scalar"):
         return arrays[content] if tag == "array" else arrays[content][()]
     return _CONTAINERS.get(tag, dict)(_decoded(item, arrays) for item in content)

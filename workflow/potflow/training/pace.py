@@ -25,6 +25,9 @@ class Goal(NamedTuple):
     total: int
     by_epochs: bool = False
 
+    def __str__(self) -> str:
+        return f"{'epochs' if self.by_epochs else 'steps'}={self.total}"
+
     def is_reached(self, state: RunState) -> bool:
         return (state.epoch if self.by_epochs else state.step) >= self.total
 
@@ -37,14 +40,11 @@ class Goal(NamedTuple):
 
 
 def plan_schedule(state: RunState, setup: Setup, last_step: int) -> None:
-    """A schedule under way is stretched to `last_step`, and a finished one gets a successor."""
-    if state.schedule_end is None:
-        stated = "steps" in setup.training.model_fields_set
-        state.schedule_end = max(last_step, setup.training.steps if stated else 0)
-    elif last_step > state.schedule_end:
-        if state.step >= state.schedule_end:
-            state.schedule_start = state.step
-        state.schedule_end = last_step
+    """A schedule under way is made to end with this call, and a finished one gets a successor."""
+    if state.schedule_end is not None and state.step >= state.schedule_end:
+        state.schedule_start = state.step
+    stated = "steps" in setup.training.model_fields_set
+    state.schedule_end = max(last_step, setup.training.steps if stated else 0)
 
 
 class Pace:

@@ -12,6 +12,7 @@ class RunState:
 
     The learning rate rises after step `schedule_start`, and is 0 at `schedule_end`, which is None
     until a run's length is known. `watched_losses` are those that the stopping rules look at.
+    `scored_by` names the loss that gave them. `calls` are those of `train`, up to the latest.
     """
 
     step: int = 0
@@ -30,6 +31,9 @@ class RunState:
     schedule_end: int | None = None
     watched_losses: list[float] = field(default_factory=list)
     extra_updates: int = 0
+    scored_by: str | None = None
+    calls: list[str] = field(default_factory=list)
+    post_training_due: bool = False
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

@@ -95,7 +95,9 @@ class Step:
         if self.scaling:
             norm = self.scaling.guard(norm, lambda: self.update(gradients, rate, decay))
         else:
-            self.update(gradients, rate, decay)
+            # So that the run that stops here still has weights to go on from.
+            finite = tf.math.is_finite(loss) & tf.math.is_finite(norm)
+            tf.cond(finite, lambda: self.update(gradients, rate, decay), lambda: None)
         return tf.stack([loss, norm])
 
 

@@ -38,9 +38,8 @@ class Tasks:
             raise PotflowError(f"add_task: {task!r} cannot be called. Give the function itself.")
         self._tasks[trigger].append(task)
 
-    def any_for(self, unit: str) -> bool:
-        """`unit` is batch or epoch."""
-        return bool(self._tasks[f"pre_{unit}"] or self._tasks[f"post_{unit}"])
+    def any_at(self, *triggers: str) -> bool:
+        return any(self._tasks[trigger] for trigger in triggers)
 
     def run(self, trigger: str, *more: Update) -> None:
         for task in list(self._tasks[trigger]):

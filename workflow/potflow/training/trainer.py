@@ -88,7 +88,8 @@ class Trainer:
 
     def set_batches_per_epoch(self, batches: int | None) -> None:
         """With None, an epoch is again one pass through the data."""
-        self._data.set_epoch_length(None if batches is None else check_count("batches", batches))
+        batches = None if batches is None else check_count("batches", batches)
+        self._data.set_epoch_length(batches, by_task=self._driver.is_training)
 
     def train(self, *, epochs: int | None = None, steps: int | None = None) -> None:
         """Until so many are done since the run began; by default, the trainer's `steps`."""
@@ -108,9 +109,8 @@ class Trainer:
 
     def reset_convergence_losses(self) -> None:
         """Forget the validation losses so far, for stopping and for the choice of best weights."""
-        state = self._keeper.state
-        state.watched_losses, state.best_step, state.best_loss = [], None, None
-        self._learner.best = {}
+        if not self._driver.replay.skips("reset_convergence_losses"):
+            self._keeper.forget_losses()
 
     def add_task(self, trigger: str, task: Callable[..., Any]) -> None:
         """Call `task(trainer)` at each `trigger`; for those of a batch, `task(trainer, update)`."""
@@ -126,7 +126,8 @@ class Trainer:
 
     def save_trainer(self, path: Place, *, full: bool = True) -> None:
         """Write a checkpoint to one file. A partial one lacks the optimizer's state."""
-        self._keeper.save_as(Path(path), full)
+        if not (Path(path).exists() and self._driver.replay.skips("save_trainer")):
+            self._keeper.save_as(Path(path), full)
 
     def restore(self, path: Place | None = None) -> bool:
         """Go on from a checkpoint: by default the newest in `folder`. False if that has none."""
@@ -140,7 +141,8 @@ class Trainer:
     @params.setter
     def params(self, params: Weights) -> None:
         weights = check_weights(params, self.params, "params")
-        self._learner.assign({"weights": weights, "average": weights})
+        if not self._driver.replay.skips("params ="):
+            self._learner.assign({"weights": weights, "average": weights})
 
     @property
     def best_params(self) -> Weights:
@@ -154,19 +156,20 @@ class Trainer:
 
     def save_energy_params(self, folder: Place, params: Weights | None = None) -> None:
         """Write a model folder, which `potflow.Calculator` and `potflow predict` take."""
-        folder = Path(folder)
+        folder, action = Path(folder), "save_energy_params"
         # Saving replaces the folder whole.
         if folder.exists() and (folder.is_file() or _holds_more_than_a_model(folder)):
             raise PotflowError(f"{folder}: exists, and is not just a model. Give a new folder.")
-        if self.is_chief:
+        if self.is_chief and not (folder.exists() and self._driver.replay.skips(action)):
             self._inference.save(folder, params)
 
     def load_energy_params(self, folder: Place) -> None:
         """Take the weights, elements and dress of a model folder. The optimizer starts anew."""
         saved = Potential.load(Path(folder))
         check_network(saved.settings, self._setup.model, str(folder))
-        self._learner.adopt(saved)
-        self.reset_convergence_losses()
+        if not self._driver.replay.skips("load_energy_params"):
+            self._learner.adopt(saved)
+            self._keeper.forget_losses()
 
     def evaluate(
         self, data: Any = "validation", loss_fn: LossFn | None = None, params: Weights | None = None
