@@ -49,6 +49,12 @@ def test_round_trip_in_the_units_that_each_version_prints(version, caplog):
     assert ("three decimals" in caplog.text) == (version < 8)
 
 
+@pytest.mark.parametrize("dropped", ["- Atoms:", "CP2K|"])
+def test_terse_log_is_read(dropped):
+    lines = log_text(POINT).splitlines(keepends=True)
+    assert_logged(read(put("a.out", "".join(x for x in lines if dropped not in x))), POINT)
+
+
 def test_compressed_cell_has_negative_stress():
     (got,) = read(put("out", log_text([replace(STEPS[0], pressure=1.6021766 * np.eye(3))])))
     assert got.stress == pytest.approx([-0.01] * 3 + [0] * 3)

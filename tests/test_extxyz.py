@@ -7,7 +7,7 @@ from ase import Atoms
 
 import potflow
 from potflow.errors import PotflowError
-from samples import CELL, assert_same, dimer_text, labelled, put, read, read_one
+from samples import CELL, assert_same, dimer_text, labelled, put, read, read_one, refusal
 
 HEADER = 'Properties=species:S:1:pos:R:3:forces:R:3 energy=-1.5 stress="0.01 0.02 0.03 0 0 0.001"'
 CLEAN = f'2\n{CELL} {HEADER} pbc="T T F"\nC 0 0 0 0.5 0 0.001\nO 1.25 0 0 -0.5 0 0\n'
@@ -140,3 +140,38 @@ def test_a_cell_in_another_form_never_becomes_a_molecule(cell):
         assert "Lattice" in str(error)
     else:
         assert structure.pbc.all() and structure.cell.diagonal() == pytest.approx([4, 3, 2])
+
+
+def pair(columns, first, second, keys=""):
+    header = f"energy=1 {keys} Properties=species:S:1:pos:R:3:{columns}"
+    return put("pair.xyz", f"2\n{header}\nC 0 0 0 {first}\nO 1.2 0 0 {second}\n")
+
+
+@pytest.mark.parametrize("stem", ["F", "force_"])
+def test_forces_in_a_column_for_each_component_are_joined(stem):
+    columns = ":".join(f"{stem}{axis}:R:1" for axis in "xyz")
+    assert read(pair(columns, "1 2 3", "4 5 6"))[0].forces.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_a_garbled_first_force_is_refused_under_any_usual_name():
+    assert "'x1' in `REF_forces`" in refusal(pair("REF_forces:R:3", "x1 2 3", "4 5 6"))
+
+
+def test_forces_that_a_constraint_zeroed_are_no_label_but_those_beside_it_are(caplog):
+    columns = "move_mask:L:1:forces:R:3"
+    assert read(pair(columns, "F -1 0 0", "T 1 0 0"))[0].forces[0, 0] == -1
+    assert not caplog.messages
+    assert read(pair(columns, "F 0 0 0", "T 1 0 0"))[0].forces is None
+    assert "apply_constraint=False" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ('1\nenergy=1 Lattice "5 0 0 0 5 0 0 0 5"\nH 0 0 0\n', "has no `=`"),
+        ("2\nenergy=1\n1 0 0 0\n3 0 0 1\n", "look like types"),
+        ("1\nenergy=1\nH 0 0 0 1 2 3\n", "Properties=species:S:1:pos:R:3:forces:R:3"),
+    ],
+)
+def test_what_would_pass_for_something_else_is_refused(text, remedy):
+    assert remedy in refusal(put("a.xyz", text))

@@ -37,6 +37,13 @@ def waters():
     return rattled(molecule("H2O"), 30, energy=-5)
 
 
+def test_a_frame_without_any_label_is_reported_and_listed():
+    put("a.xyz", extxyz_text([*waters(), molecule("CH4")]))
+    rows, _ = inspect("a.xyz", "--write-exclude", "list.txt")
+    assert "a.xyz@30" in rows["missing labels"]
+    assert len(read("a.xyz", exclude=["list.txt"])) == 30
+
+
 def with_faults(name):
     frames = waters()
     frames[4].positions[2] = frames[4].positions[1] + [0.2, 0, 0]

@@ -220,3 +220,16 @@ def test_published_data_gives_its_values_and_no_warning(
 def test_qm9_gives_no_warning(caplog):
     assert len(read(put("a.tar", tar_bytes(first_members(DEMO, 250))))) == 250
     assert not caplog.messages
+
+
+def test_a_unit_in_the_first_frame_alone_is_not_passed_over_in_the_others():
+    put("a.xyz", "1\nenergy=-0.5 units=Hartree\nH 0 0 0\n1\nenergy=-0.4\nH 0 0 0\n")
+    assert "some frames state their energy in Hartree" in refusal("a.xyz")
+    assert read("a.xyz", units={"energy": "Ha"})[1].energy == pytest.approx(-0.4 * 27.211386)
+
+
+@pytest.mark.parametrize("energy", ['energy="-1 Ha"', "energy=-1 (in Hartree)"])
+def test_forces_beside_an_energy_in_hartree_are_not_guessed_in_silence(energy, caplog):
+    put("a.xyz", f"1\n{energy} Properties=species:S:1:pos:R:3:forces:R:3\nH 0 0 0 0.1 0 0\n")
+    assert read("a.xyz")[0].energy == pytest.approx(-27.211386)
+    assert "`units: {forces: H" in caplog.text

@@ -155,3 +155,10 @@ def test_published_silicon_is_refused_beside_its_shifted_test_set(shift):
     for atoms in frames:
         atoms.calc.results["energy"] -= shift * len(atoms)
     assert "different zeros" in refusal(reference("silicon/train.xyz"), save("other.xyz", frames))
+
+
+def test_two_codes_joined_in_one_file_are_warned_of(caplog):
+    frame = "2\nenergy={}\nSi 0 0 0\nSi 0 0 {}\n"
+    text = "".join(frame.format(e, 2.2 + n / 100) for e in (-10, -210) for n in range(20))
+    decode_sources(put("joined.xyz", text))
+    assert "as if it joined two codes" in caplog.text

@@ -96,6 +96,12 @@ class Census:
                 f"no energy, such as {firsts['lacking_energy']}. "
                 "Only their forces and stress are used."
             )
+        if counts["zeroed_forces"]:
+            warn(
+                f"{origin}: in {counts['zeroed_forces']:,} structures, such as "
+                f"{firsts['zeroed_forces']}, a constraint has zeroed the forces on fixed atoms, so "
+                "their forces are left out. Save them with `get_forces(apply_constraint=False)`."
+            )
         if len(charges := self.total_charges()) > 1:
             listed = ", ".join(f"{count:,} of {charge}" for charge, count in charges.items())
             warn(

@@ -22,22 +22,25 @@ _DROPPED = ("excluded", "unconverged", "skipped")
 
 def inspect_dataset(dataset: Dataset, exclusion_list: Path | None = None) -> str:
     """The description. Into `exclusion_list` go the ids of the suspects."""
-    inputs, policy = inputs_of(dataset), policy_of(dataset, "shown")
+    inputs, policy = inputs_of(dataset, required=False), policy_of(dataset, "shown")
     if exclusion_list:
         check_apart(exclusion_list, [*paths_of(inputs), *policy.exclusions.entries.values()])
     intake = Intake(inputs, policy)
-    catalogues, overlapping = [], list[Suspect]()
+    catalogues, overlapping, unlabelled = [], list[Suspect](), list[Suspect]()
     lacking: dict[str, str] = {}
     for table in intake.tables():
         catalogues.append(Catalogue.of(table))
         overlapping += suspects.overlapping(table)
         without = np.isnan(table.energies), ~table.has_forces, np.isnan(table.stresses[:, 0])
+        bare = table.ids[np.all(without, axis=0)]
+        unlabelled += (Suspect(name.decode(), "no energy, forces or stress") for name in bare)
         for label, lacks in zip(("energy", "forces", "stress"), without, strict=True):
             if lacks.any():
                 lacking.setdefault(label, table.ids[lacks.argmax()].decode())
     policy.exclusions.warn_of_unused()
     catalogue = Catalogue.joined(catalogues)
     found = {
+        "missing labels": unlabelled,
         "overlapping atoms": overlapping,
         "outliers": suspects.outliers(catalogue),
         "duplicates": suspects.duplicates(catalogue),

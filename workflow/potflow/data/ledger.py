@@ -1,13 +1,16 @@
 """Keeps account of which key gave which label, and objects where that is in doubt."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 from potflow.errors import PotflowError, note, warn
 from potflow.io.choosing import LABELS, Choice, Choices, setting_for
 from potflow.io.labels import Labels
+from potflow.io.scales import Scale
 
 # What the files are for: to be split, a ready-made part, the single atoms of a dress, to be
 # looked at or written out, or to be predicted.
@@ -97,7 +100,20 @@ class Ledger:
         if refusals and not any(stretch.choices.energy.key for stretch in stretches):
             raise PotflowError(refusals[0])
         for label in LABELS if len(stretches) > 1 else ():
-            self._check_one_key([getattr(stretch.choices, label) for stretch in stretches])
+            choices = [getattr(stretch.choices, label) for stretch in stretches]
+            self._check_one_key(choices)
+            self._check_one_unit([choice.scale for choice in choices if choice.scale])
+
+    def _check_one_unit(self, scales: list[Scale]) -> None:
+        """A unit in the first frame alone may be meant for them all."""
+        for stated, other in product(scales, repeat=2):
+            unstated = other.by == "custom" and other.quantity == stated.quantity
+            if stated.by == "file" and unstated and not math.isclose(stated.size, other.size):
+                raise PotflowError(
+                    f"{self._file}: some frames state their {stated.quantity} in {stated.unit}, "
+                    f"and the others would be taken in {other.unit}. Give the unit of those, as "
+                    f"in `units: {{{stated.quantity}: {stated.unit}}}`, or state it in each frame."
+                )
 
     def _check_one_key(self, choices: list[Choice]) -> None:
         """Within a file, as when two were joined. Each frame had only one key to choose."""
@@ -142,6 +158,12 @@ class Ledger:
                 warn(
                     f"{use}: {name} states its {scale.quantity} in {scale.unit}, so that is used, "
                     f"and not the {scale.overruled} of `units`."
+                )
+            elif scale.by == "guess":
+                warn(
+                    f"{use}: states its unit of energy but not of {scale.quantity}, so that is "
+                    f"taken as {scale.unit}. Confirm or correct it with "
+                    f"`units: {{{scale.quantity}: {scale.unit}}}`."
                 )
             elif unsure and scale.quantity == "energy" and scale.by == "custom":
                 warn(

@@ -13,7 +13,7 @@ from potflow.data.table import Table, hash64
 from potflow.errors import PotflowError
 from potflow.io.choosing import find_key
 from potflow.io.formats.registry import AnyFrame
-from potflow.io.interpreting import Reading, interpret, is_converged, no_energy
+from potflow.io.interpreting import Reading, has_zeroed_forces, interpret, is_converged, no_energy
 from potflow.io.labels import Labels
 from potflow.io.raw import FrameError, RawFrame, id_of
 from potflow.io.reading import parse
@@ -73,7 +73,11 @@ def parse_lot(tasks: Sequence[Task], rules: Rules) -> Parsed:
         if marked and not rules.keep_isolated:
             census.isolated.append(structure)
             continue
-        if structure.energy is None and "energy" not in labels.ignore:
+        if has_zeroed_forces(raw, structure):
+            structure.forces = None
+            census.drop("zeroed_forces", structure.id)
+        has_others = structure.forces is not None or structure.stress is not None
+        if structure.energy is None and has_others and "energy" not in labels.ignore:
             census.drop("lacking_energy", structure.id)
         kept.append(structure)
         origins.append(origin)

@@ -35,15 +35,19 @@ class _Points(NamedTuple):
     energies: Floats
     fitted: Floats
     kinds: Floats
+    is_torn: bool  # many of its frames lie further apart than any binding explains
 
 
 def check_zeros(groups: Sequence[Group]) -> None:
     labelled = [group for group in groups if len(group.values("energy"))]
-    if len(labelled) < 2:
-        return
     elements = sorted({z for group in labelled for s in group.samples for z in s.formula})
     points = [_points(group, elements) for group in sorted(labelled, key=lambda g: -g.frames)]
-    doubts = []
+    doubts = [
+        f"{own.name}: some of its energies lie over {_REFUSED:g} eV for each atom from the rest, "
+        "as if it joined two codes or units. Keep those in separate files, or set a `filter`."
+        for own in points
+        if own.is_torn
+    ]
     for place, other in enumerate(points):
         # The largest groups, and one more, so that small ones of other elements meet too.
         largest = points[: min(place, _MOST_REFERENCES)]
@@ -74,7 +78,9 @@ def _points(group: Group, elements: Sequence[int]) -> _Points:
     # One wrong frame is a filter's business.
     residuals = robust_residuals(shares, energies)
     near = np.abs(residuals) <= max(10 * np.median(np.abs(residuals)), 0.1)
-    return _Points(group.name, *(a[near] for a in (shares, energies, energies - residuals, kinds)))
+    is_torn = bool((np.abs(residuals[atoms > 1]) > _REFUSED).sum() >= max(2, len(samples) / 5))
+    shares, energies, residuals, kinds = (a[near] for a in (shares, energies, residuals, kinds))
+    return _Points(group.name, shares, energies, energies - residuals, kinds, is_torn)
 
 
 def _gaps(one: _Points, other: _Points) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from potflow.io.choosing import Choice, Choices, choose, find_key, setting_for
 from potflow.io.labels import Labels
 from potflow.io.limits import MAX_ATOMS
 from potflow.io.raw import FrameError, RawFrame, id_of
-from potflow.io.values import FLAGS, as_text, count_numbers, to_elements, to_floats
+from potflow.io.values import FLAGS, Words, as_text, count_numbers, to_elements, to_floats
 from potflow.structure import VOIGT, Floats, Structure
 
 _FLAT = 1e-9  # Å³: rounding leaves a flat cell a volume below this
@@ -62,6 +62,16 @@ def is_converged(frame: RawFrame) -> bool:
             FLAGS.get(as_text(frame.info[key]).strip().lower().encode(), True) and frame.converged
         )
     return frame.converged
+
+
+def has_zeroed_forces(frame: RawFrame, structure: Structure) -> bool:
+    """Whether its forces were saved with its constraints applied, which ASE does by default."""
+    mask, forces = frame.arrays.get("move_mask"), structure.forces
+    if forces is None or not isinstance(mask, Words) or mask.width not in (1, 3):
+        return False
+    free = np.array([FLAGS.get(word.lower(), True) for word in mask.words]).reshape(-1, mask.width)
+    fixed = ~np.broadcast_to(free, forces.shape)
+    return bool(fixed.any() and not forces[fixed].any() and np.abs(forces.sum(axis=0)).max() > 1e-4)
 
 
 def no_energy(frame: RawFrame, choices: Choices, labels: Labels) -> PotflowError:

@@ -18,7 +18,7 @@ class Scale(NamedTuple):
     quantity: str
     unit: str
     size: float
-    by: str  # file, config or custom
+    by: str  # file, config, custom or guess
     overruled: str | None = None
 
 
@@ -46,7 +46,11 @@ def scale_of(
         energy = scale_of("energy", energy_key, None, dialect, labels)
         length, power = scale_of("length", None, None, dialect, labels), _POWERS_OF_LENGTH[quantity]
         unit = energy.unit + {0: "", 1: f"/{length.unit}", 3: f"/{length.unit}^3"}[power]
-        return Scale(quantity, unit, energy.size / length.size**power, energy.by)
+        # Hartree goes with Bohr as often as with Å.
+        unsaid = power and energy.by == "file" and energy.size != 1 and length.by == "custom"
+        return Scale(
+            quantity, unit, energy.size / length.size**power, "guess" if unsaid else energy.by
+        )
     if quantity in dialect.asks:
         example = ", ".join(f"{name}: {unit}" for name, unit in dialect.asks.items())
         raise ValueError(

@@ -80,7 +80,8 @@ def _unusual_float(word: bytes, what: str) -> float:
 def count_numbers(value: Any) -> int:
     """How many numbers a value holds, sound or not. 0 for anything else, such as a word."""
     if isinstance(value, Words):
-        return len(value.words) if value.words and _NUMERIC.fullmatch(value.words[0]) else 0
+        # One garbled number must not make a column pass for text.
+        return len(value.words) if any(map(_NUMERIC.fullmatch, value.words[:3])) else 0
     if isinstance(value, bytes | str):
         words = words_of(value)
         return len(words) if all(map(_NUMERIC.fullmatch, words)) else 0

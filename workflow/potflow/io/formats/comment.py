@@ -38,15 +38,23 @@ def comment_pairs(comment: bytes) -> dict[str, bytes]:
                 value = value.strip(b"'")
             if info.setdefault(last, value) != value:
                 raise ValueError(f"`{last}` is given twice, with different values. Keep one")
+            number, _, unit = value.partition(b" ")
+            if len(value) < _MOST_UNQUOTED and count_numbers(number) and (name := _unit(unit)):
+                info[last], info[f"{last}_unit"] = number, name
+        elif word.lower().lstrip(b"(") == b"in":
+            continue
         elif last and not quoted and _continues(last, info[last], word):
             info[last] += b" " + word
         else:
-            unit = in_full(as_text(word).strip("()[],;"))
-            known = any(is_unit(quantity, unit) for quantity in ("energy", "stress"))
-            if last and known and count_numbers(info[last]):
-                info.setdefault(f"{last}_unit", unit.encode())
+            if last and (name := _unit(word)) and count_numbers(info[last]):
+                info.setdefault(f"{last}_unit", name)
             last = None
     return info
+
+
+def _unit(word: bytes) -> bytes | None:
+    name = in_full(as_text(word).strip("()[],; "))
+    return name.encode() if name and (is_unit("energy", name) or is_unit("stress", name)) else None
 
 
 def _continues(key: str, value: bytes, word: bytes) -> bool:

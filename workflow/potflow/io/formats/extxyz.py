@@ -33,7 +33,9 @@ _CP2K_STAMP = re.compile(rb"\bi = +\d+, (time = +\S+, )?E = ")
 _PLAIN_COLUMNS = b"species:S:1:pos:R:3"
 _SPECIES = ("species", "Z", "symbols", "element", "numbers")
 _POSITIONS = ("pos", "positions")
-_COMPONENTS = ("fx", "fy", "fz")
+_X_OF_FORCES = re.compile(r"(f|forces?)[_.]?x", re.IGNORECASE)
+_UNASSIGNED_CELL = re.compile(rb"(?<![\w=\"])lattice[\s:]++\"?[-+.\d]+[\s,]+[-+.\d]", re.IGNORECASE)
+_LIKELY_TYPE_COUNTS = (2, 3, 4)
 _QUOTED_WORD = re.compile(rb'"[^"]*"|\S+')
 
 
@@ -42,13 +44,13 @@ def parse(frame: Frame) -> RawFrame:
     if _CP2K_STAMP.search(frame.comment, 0, 400):
         raise ValueError("this is a frame of CP2K. Keep CP2K's files apart, as it wrote them")
     info = comment_pairs(frame.comment)
+    if not find_key(info, "Lattice") and _UNASSIGNED_CELL.search(frame.comment):
+        raise ValueError('`Lattice` has no `=` before its numbers. Write it as Lattice="..."')
     columns = columns_of(frame, info)
     species, positions = geometry_columns(columns)
     if columns[species].width != 1 or columns[positions].width != 3:
         raise ValueError(f"`{species}` must be one column and `{positions}` three. Mend them")
-    if all(name in columns for name in _COMPONENTS) and not find_key(columns, "forces", "force"):
-        rows = zip(*(columns[name].words for name in _COMPONENTS), strict=True)
-        columns["forces"] = Words([word for row in rows for word in row], 3)
+    _join_components(columns)
     once_cp2k = "i" in info and "E" in info and not find_key(info, "energy")
     return RawFrame(
         frame.file,
@@ -85,6 +87,11 @@ def columns_of(frame: Frame, info: Mapping[str, bytes]) -> dict[str, Words]:
         lines = (_QUOTED_WORD.findall(line) for line in frame.atoms)
         joined = [b" ".join(word.replace(b" ", b"_") for word in line) for line in lines]
         frame = frame._replace(atoms=joined)
+    if len(frame.atoms[0].split()) == 7 and not find_key(info, "Properties"):
+        raise ValueError(
+            "it has 7 columns, not 4, and no `Properties` to say what they are. If the last three "
+            f"are forces, add Properties={as_text(_PLAIN_COLUMNS)}:forces:R:3 to each second line"
+        )
     rows = frame.rows(sum(widths.values()))
     columns, start = {}, 0
     for name, width in widths.items():
@@ -100,16 +107,27 @@ def geometry_columns(columns: Mapping[str, object]) -> tuple[str, str]:
     return species, positions
 
 
+def _join_components(columns: dict[str, Words]) -> None:
+    """LAMMPS and OVITO write a column for each component."""
+    if find_key(columns, "forces", "force"):
+        return
+    for stem in [name[:-1] for name in columns if _X_OF_FORCES.fullmatch(name)]:
+        names = [find_key(columns, stem + axis) for axis in "xyz"]
+        parts = [columns[name].words for name in names if name and columns[name].width == 1]
+        if len(parts) == 3:
+            columns["forces"] = Words([word for row in zip(*parts, strict=True) for word in row], 3)
+
+
 def _elements(columns: Mapping[str, Words], species: str) -> NDArray[np.uint8]:
     words = columns[species].words
     if species.lower() == "species" and words[0].isdigit():
         # LAMMPS and OVITO write type numbers there, which would pass for H, He, Li and so on.
         if other := find_key(columns, *_SPECIES[1:]):
             return parse_elements(columns[other].words)
-        if {b"1", b"2"} <= set(words):
+        if parse_elements(words).max() in _LIKELY_TYPE_COUNTS:
             raise ValueError(
-                "`species` holds 1 and 2, which look like types. Write the elements' symbols, "
-                "or name the column `Z` if they are H and He"
+                "`species` holds only small numbers, which look like types. Write the elements' "
+                "symbols, or name the column `Z` if they are atomic numbers"
             )
     return parse_elements(words)
 

@@ -73,7 +73,7 @@ def _dialect(columns: Mapping[str, Column]) -> Dialect:
         return replace(_RMD17, own_keys=_SHORT_KEYS)
     if columns.keys() & {"e_unit", "r_unit"}:
         return _SGDML
-    return _MD17 if columns.keys() & {"theory", "name", "type"} else _BARE_SHORT
+    return _MD17 if columns.keys() >= {"theory", "name"} else _BARE_SHORT
 
 
 def _with_cell_in_columns(

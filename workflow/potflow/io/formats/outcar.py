@@ -16,7 +16,9 @@ from potflow.io.raw import Dialect, Fault, RawFrame
 from potflow.structure import Floats
 
 _DIALECT = Dialect("VASP OUTCAR", stated=UNITS, twins=True)
-_BANNER = re.compile(rb"^(?:\xef\xbb\xbf)? ?vasp\.\d.*\n\s*executed on", re.MULTILINE)
+_BANNER = re.compile(
+    rb"^(?:\xef\xbb\xbf)? ?vasp\.\d.*\n\s*(?:executed on|INCAR:|POTCAR:)", re.MULTILINE
+)
 _MARKERS = markers(
     start=rb"vasp\.\d",
     potcar=rb"POTCAR:",
@@ -48,7 +50,7 @@ class _Run:
 
 
 def recognises(member: Member) -> bool:
-    return b"executed on" in member.head[:4096] and bool(_BANNER.search(member.head, 0, 4096))
+    return b"vasp." in member.head[:4096] and bool(_BANNER.search(member.head, 0, 4096))
 
 
 def read(member: Member) -> Iterator[RawFrame | Fault]:
@@ -95,10 +97,12 @@ def _read_header(kind: str, line: bytes, run: _Run) -> None:
         run.settings[name] = numbers_in(after(line).partition(b";")[0], 1, name).item()
     else:
         run.numbers = _numbers(run.potcars, line.partition(b"=")[2].rstrip(), run.size)
+        run.size = len(run.numbers)
 
 
 def _numbers(potcars: list[bytes], text: bytes, size: int) -> np.ndarray:
     counts = [int(word) for word in text.split()]
+    size = size or sum(counts)
     if sum(counts) != size:  # from 1,000 on, they fill their four columns
         ends = range(len(text), 3, -4)
         counts = [int(word) for end in reversed(ends) if (word := text[end - 4 : end].strip())]
@@ -159,9 +163,7 @@ def _complete(log: Log, run: _Run) -> None:
     free, zero = log.lines(3, skip=1)[::2]
     log.energy(free.partition(b"TOTEN")[2], key="free_energy")
     log.energy(zero.partition(b"sigma->0")[2])
-    if not {"NELM", "EDIFF"} <= run.settings.keys():
-        raise ValueError("it does not give NELM and EDIFF, which tell if a step converged")
-    nelm, ediff = run.settings["NELM"], run.settings["EDIFF"]
+    nelm, ediff = run.settings.get("NELM", 60), run.settings.get("EDIFF", 1e-4)  # VASP's defaults
     step.converged &= has_converged(run.iterations, nelm, run.change, ediff)
     if step.cell is None and run.settings.get("ISIF", 3) < 3:
         step.cell = run.cell

@@ -70,7 +70,8 @@ FORMATS_WITHOUT_LABELS: tuple[Format, ...] = (ase_geometry,)
 
 _NAMES = (
     "extxyz, QM9, VASP, CP2K, ASE trajectories and databases, npz, ANI HDF5, DeePMD, RuNNer, "
-    "PiNN's TFRecords, and other codes' output that ASE reads"
+    "PiNN's TFRecords, and the logs of eight more codes. `ase convert` turns most others into "
+    "extxyz"
 )
 _NOT_DATA = {
     rb"\s*$": "empty. Remove it, or copy it again",

@@ -26,7 +26,9 @@ _START = re.compile(
 )
 # What is left of the first stamp when its start is damaged. As extxyz, E would be taken for eV.
 _STAMP_END = re.compile(rb"(?:,\stime\s=[^,\n]{1,20}|\s{4}\d{1,8}),\sE\s=\s")
-_BANNER = re.compile(rb"^[ \t]*+CP2K\|\s++version", re.MULTILINE)
+_BANNER = re.compile(
+    rb"^[ \t]*+(?:CP2K\|\s++version|GLOBAL\| Run type|ENERGY\| Total FORCE_EVAL)", re.MULTILINE
+)
 _CELL_ROW = re.compile(rb"^[ \t]*+\d++(?:[ \t]++-?\d\S*+){11}\s", re.MULTILINE)
 _OWN_WORD = re.compile(r"(.*)-((?:sh|co)?(?:pos|frc|vel))(-.*)", re.IGNORECASE)
 _ANY_WORD = re.compile(
@@ -43,7 +45,7 @@ def kind_of(head: bytes, place: str) -> str | None:
         return match.lastgroup
     if head.find(b",", 0, 120) >= 0 and _STAMP_END.search(head, 0, 120):
         return "xyz"
-    if b"CP2K|" in head and _BANNER.search(head):
+    if b"|" in head and _BANNER.search(head):
         return "log"
     return "cells" if place.endswith(".cell") and _CELL_ROW.search(head, 0, 1024) else None
 

@@ -92,4 +92,5 @@ def add_setup(frame: RawFrame, setup: Setup, with_cell: bool, to: Remarks) -> No
 
 def _has_fixed_atoms(forces: Floats) -> bool:
     # A symmetry that leaves one atom no force leaves no net force either.
-    return bool(not forces.any(axis=1).all() and np.abs(forces.sum(axis=0)).max() > 1e-5)
+    unbalanced = np.abs(forces.sum(axis=0)).max() > 1e-5
+    return bool(unbalanced and not forces.any(axis=1).all() and forces.all(axis=1).sum() > 1)

@@ -117,10 +117,10 @@ class _Reader:
         if self.last:
             return
         axis, words = as_text(line.split()[2]), line.partition(b":")[2].replace(b"=", b" ").split()
-        if len(words) != 5:
+        if len(words) not in (3, 5) or not line.endswith(b"\n"):
             raise ValueError("a cell's vector is not three numbers and a length. Mend it")
         self.setup.vectors[axis] = to_numbers(words[:3], "the cell")
-        if len(words[4].partition(b".")[2]) > len(words[2].partition(b".")[2]):
+        if len(words[-1].partition(b".")[2]) > len(words[2].partition(b".")[2]):
             self.setup.lengths[axis] = to_numbers(words[4:], "the cell")[0]
 
     def angle(self, line: bytes) -> None:
@@ -142,6 +142,7 @@ class _Reader:
         if not self.last:
             setup = self.setup
             setup.numbers, setup.positions, setup.has_ghosts = read_atoms(self.lines, setup.size)
+            setup.size = len(setup.numbers)
 
     def converged(self, line: bytes) -> None:
         # Old versions say NOT converged of each inner loop, so the last word counts.

@@ -74,7 +74,7 @@ def read_stress(lines: Lines) -> Floats:
 
 
 def _numbered_rows(lines: Lines, size: int | None, width: int, what: str) -> list[list[bytes]]:
-    """With no `size`, which a terse log does not print, the table's sum must close it."""
+    """With no `size`, as in a terse log, other text must close the table: for forces, their sum."""
     rows: list[list[bytes]] = []
     start, closed = lines.number, False
     for line in lines:
@@ -85,7 +85,7 @@ def _numbered_rows(lines: Lines, size: int | None, width: int, what: str) -> lis
             continue
         if len(words) != width or words[0] != b"%d" % (len(rows) + 1) or line[-1:] != b"\n":
             lines.put_back(line)
-            closed = words[0].lower() == b"sum"
+            closed = words[0].lower() == b"sum" if what == "forces" else not words[0].isdigit()
             break
         rows.append(words)
         if len(rows) in (size, MAX_ATOMS):
