@@ -39,8 +39,10 @@ _NOT_IN_RECIPE = {
     "worker_timeout",
     "device",
     "devices",
+    "nodes",
     "threads",
     "in_memory",
+    "stage_to_tmpdir",
     "deterministic",
     "debug",
 }
@@ -121,7 +123,9 @@ class Training(Section):
     device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(to_lower)] = "auto"
     threads: Count | None = None
     in_memory: StrictBool | None = None
+    stage_to_tmpdir: StrictBool = False
     devices: Count | None = None
+    nodes: Count = 1
     precision: Annotated[Precision, BeforeValidator(to_lower)] = "float32"
     tf32: StrictBool = False
     deterministic: StrictBool = False

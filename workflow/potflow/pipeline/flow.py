@@ -18,7 +18,7 @@ from potflow.config import Config
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import digest
-from potflow.pipeline import closing
+from potflow.pipeline import closing, software
 from potflow.pipeline.layout import RUN, STAGES, STATE, Job
 from potflow.pipeline.messages import refusals
 from potflow.pipeline.planning import make_plan
@@ -100,6 +100,10 @@ class Flow:
         start = started_for_debugging(self._python, debug, job.path(RUN))
         return shlex.join([*start, str(_LAUNCHER), str(self._plan_file)])
 
+    def resources(self, stage: str) -> dict[str, Any]:
+        """What each job of the stage asks for."""
+        return {"mem_mb": 4000 if stage in ("train", "evaluate") else 2000, "runtime": 1440}
+
     def all_threads(self, wildcards: Any) -> int:
         cores = self._workflow.resource_settings.cores
         return int(cores) if cores and cores < sys.maxsize else _THREADS_ON_A_CLUSTER
@@ -117,8 +121,7 @@ class Flow:
 
     @property
     def _python(self) -> list[str]:
-        own_environment = self._workflow.deployment_settings.deployment_method
-        return ["python" if own_environment else sys.executable, "-P"]
+        return software.python_command(self._workflow)
 
     def _job(self, stage: str, wildcards: Any) -> Job:
         job = Job(stage, tuple(wildcards[name] for name in STAGES[stage].wildcards))
