@@ -12,8 +12,7 @@ rule download:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=500,
-        runtime=240,
+        **flow.resources("download"),
     params:
         key=flow.key("download"),
         potflow=flow.command,
@@ -34,8 +33,7 @@ rule decode:
         "../../envs/data.yaml"
     threads: flow.all_threads
     resources:
-        mem_mb=2000,
-        runtime=120,
+        **flow.resources("decode"),
     params:
         key=flow.key("decode"),
         potflow=flow.command,
@@ -57,8 +55,7 @@ rule split:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("split"),
     params:
         key=flow.key("split"),
         potflow=flow.command,
@@ -78,8 +75,7 @@ rule dress:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("dress"),
     params:
         key=flow.key("dress"),
         potflow=flow.command,
@@ -100,8 +96,7 @@ rule cache:
         "../../envs/data.yaml"
     threads: flow.all_threads
     resources:
-        mem_mb=2000,
-        runtime=120,
+        **flow.resources("cache"),
     params:
         key=flow.key("cache"),
         potflow=flow.command,

@@ -12,8 +12,7 @@ rule train:
         "../../envs/train.yaml"
     threads: flow.run_threads
     resources:
-        mem_mb=4000,
-        runtime=1440,
+        **flow.resources("train"),
     params:
         key=flow.key("train"),
         potflow=flow.train_command,
@@ -39,8 +38,7 @@ rule evaluate:
         "../../envs/train.yaml"
     threads: flow.run_threads
     resources:
-        mem_mb=4000,
-        runtime=60,
+        **flow.resources("evaluate"),
     params:
         key=flow.key("evaluate"),
         potflow=flow.command,
@@ -56,14 +54,14 @@ rule report:
     output:
         page=layout.REPORT,
         table=layout.SUMMARY,
+        config=layout.CONFIG,
         receipt=layout.receipt("report"),
     log:
         layout.log("report"),
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("report"),
     params:
         key=flow.key("report"),
         potflow=flow.command,
