@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from potflow.data.dress import Dress, describe_residuals
+from potflow.results.machine import describe_software
 from potflow.results.report import DatasetResult, RunResult, write_report, write_summary
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -50,7 +51,15 @@ def run_result(parts, name="base", labels=("energy",), **counts):
         "parameters": 12112,
         "seconds": {"computing": 2.0},
         "hardware": [{"cpu": "some", "threads": 2}],
-        "config": {"runs": {name: {"model": {"name": "pinet"}, "training": {"steps": 2}}}},
+        "data": {"source": {"files": {LONG_ID: "a" * 64}}},
+        "files": {"model/weights.npz": "b" * 64},
+        "software": describe_software(),
+        "slurm_jobs": ["71", "72"],
+        "evaluation": {"software": describe_software(), "hardware": {}, "slurm_job": "73"},
+        "config": {
+            "datasets": {"toy": {"split": {"seed": 0}}},
+            "runs": {name: {"model": {"name": "pinet"}, "training": {"steps": 2}}},
+        },
     }
     history = pd.DataFrame({"step": [1, 2], "train_loss": [2.0, 1.0]})
     parity = dict.fromkeys(labels, dict.fromkeys(parts, np.array([[0.1, 0.2], [1.0, 0.9]])))
@@ -157,6 +166,11 @@ def test_page_says_how_the_source_was_read_and_what_was_dropped(tmp_path, no_plo
     text = text_of(page_for([], tmp_path))
     for told in ("4,321", "8,765", "energy from TotEnergy in Ry", "max_force dropped 2 structures"):
         assert told in text
+
+
+def test_page_names_the_slurm_jobs_that_trained_and_evaluated(tmp_path, no_plots):
+    text = text_of(page_for([run_result(["test"])], tmp_path))
+    assert "SLURM jobs 71, 72" in text and "SLURM job 73" in text
 
 
 def test_page_needs_no_other_file(tmp_path):

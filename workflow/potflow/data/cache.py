@@ -1,6 +1,7 @@
 """The cache: structures with their neighbour lists in TFRecord shards, and an index into them."""
 
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,7 @@ from potflow.files import REMAKE, read_arrays, read_json, staged, write_arrays, 
 from potflow.parallel import ordered_map
 from potflow.structure import Integers, Structure
 
-FORMAT = 1
+FORMAT = 2
 SHARD_BYTES = 256 << 20
 # What compiling and running a step may still take, once the data is in memory.
 _ROOM_FOR_TRAINING = 1 << 30
@@ -173,6 +174,16 @@ class Cache:
             )
             return
         self._held = [os.pread(shard, os.fstat(shard).st_size, 0) for shard in self._shards]
+
+    def read_from_copies(self) -> None:
+        """In $TMPDIR. They have no names, so not even a killed job leaves them behind."""
+        for number, shard in enumerate(self._shards):
+            with tempfile.TemporaryFile() as copy, open(shard, "rb", closefd=False) as original:
+                original.seek(0)
+                shutil.copyfileobj(original, copy)
+                copy.flush()
+                self._shards[number] = os.dup(copy.fileno())
+            os.close(shard)
 
     def has(self, feature: str) -> NDArray[np.bool_]:
         return self._index["sizes"][:, _COLUMN[feature]] > 0

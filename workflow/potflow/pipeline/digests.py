@@ -16,11 +16,11 @@ _SETTLED_SECONDS = 2.0
 class Digests:
     """An edit can keep the size and forge the mtime, but it always moves the ctime."""
 
-    def __init__(self, memo: Path) -> None:
+    def __init__(self, memo: Path | None) -> None:
         self._memo = memo
         self._known: dict[str, list[int | str]] = {}
         with suppress(OSError, ValueError):
-            self._known = json.loads(memo.read_text(encoding="utf-8"))
+            self._known = json.loads(memo.read_text(encoding="utf-8")) if memo else {}
         self._changed = False
 
     def of(self, path: Path) -> str:
@@ -44,5 +44,5 @@ class Digests:
         return found
 
     def save(self) -> None:
-        if self._changed:
+        if self._changed and self._memo:
             write_shared(self._memo, json.dumps(self._known))

@@ -7,6 +7,7 @@ from potflow.io.names import DOWNLOADS
 
 STATE = Path(".snakemake", "potflow")
 
+RESULTS = "results"
 DOWNLOAD = DOWNLOADS + "/{name}"
 STRUCTURES = "results/datasets/{dataset}/{collection}/structures"
 CACHE = "results/datasets/{dataset}/{collection}/cache-{cutoff}"
@@ -23,6 +24,7 @@ PARITY = RUN + "/parity.npz"
 PROVENANCE = RUN + "/provenance.json"
 REPORT = "results/report.html"
 SUMMARY = "results/summary.csv"
+CONFIG = "results/config.yaml"
 
 
 class Stage(NamedTuple):
@@ -38,7 +40,7 @@ STAGES = {
     "cache": Stage(("dataset", "collection", "cutoff"), (CACHE,)),
     "train": Stage(("run", "seed"), (MODEL, HISTORY)),
     "evaluate": Stage(("run", "seed"), (METRICS, PREDICTIONS, BREAKDOWN, PARITY, PROVENANCE)),
-    "report": Stage((), (REPORT, SUMMARY)),
+    "report": Stage((), (REPORT, SUMMARY, CONFIG)),
 }
 
 

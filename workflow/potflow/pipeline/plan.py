@@ -18,8 +18,8 @@ VERSIONS = {
     "dress": 2,
     "cache": 1,
     "train": 2,
-    "evaluate": 2,
-    "report": 2,
+    "evaluate": 3,
+    "report": 3,
 }
 
 # A dataset's collections: what is split, the ready-made validation set, and each test set.

@@ -25,8 +25,9 @@ from potflow.pipeline.plan import (
 _NEVER_A_TWIN = re.compile(r"(?<!\d)\.(ext)?xyz|\.npz", re.IGNORECASE)
 
 
-def make_plan(config: Config) -> Plan:
-    finder = _Finder()
+def make_plan(config: Config, remembering: bool = True) -> Plan:
+    """Unless `remembering`, every checksum is computed anew, and nothing is written."""
+    finder = _Finder(Digests(STATE / "digests.json" if remembering else None))
     with collected() as told:
         collections = {name: finder.collections(d) for name, d in config.datasets.items()}
     finder.digests.save()
@@ -39,22 +40,27 @@ def make_plan(config: Config) -> Plan:
     )
 
 
+def sources_of(dataset: Dataset) -> dict[str, list[DataSource]]:
+    """By collection."""
+    sources = {SOURCE: dataset.source}
+    if dataset.validation_set:
+        sources[VALIDATION] = dataset.validation_set
+    sources |= {TEST_PREFIX + name: given for name, given in sorted(dataset.test_sets.items())}
+    if dataset.dress.source:
+        sources[ATOMS] = dataset.dress.source
+    return sources
+
+
 class _Finder:
-    def __init__(self) -> None:
-        self.digests = Digests(STATE / "digests.json")
+    def __init__(self, digests: Digests) -> None:
+        self.digests = digests
         self.downloads: dict[str, Source] = {}
 
     def collections(self, dataset: Dataset) -> dict[str, Collection]:
-        sources = {SOURCE: dataset.source}
-        if dataset.validation_set:
-            sources[VALIDATION] = dataset.validation_set
-        sources |= {TEST_PREFIX + name: given for name, given in sorted(dataset.test_sets.items())}
-        if dataset.dress.source:
-            sources[ATOMS] = dataset.dress.source
         exclusions = [self._input(file) for file in self._files(dataset.exclude, is_list)]
         return {
             name: Collection(files=self._data(given, dataset), exclusions=exclusions)
-            for name, given in sources.items()
+            for name, given in sources_of(dataset).items()
         }
 
     def _data(self, sources: Sequence[Source], dataset: Dataset) -> list[InputFile]:

@@ -67,6 +67,7 @@ class Keeper:
         if self.folder and self._writes:
             with self.state.timing("saving"):
                 checkpoints.save_checkpoint(self.folder.checkpoints, self._checkpoint(full=True))
+                self.folder.after_checkpoint()
         self._saved_at = monotonic()
 
     def save_as(self, path: Path, full: bool) -> None:

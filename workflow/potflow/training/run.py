@@ -1,6 +1,7 @@
 """One run and seed of the workflow, from its data to a potential and the record of its training."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from potflow.files import digest
 from potflow.models.potential import Potential
 from potflow.training.pace import Goal
 from potflow.training.run_folder import RunFolder
+from potflow.training.staging import stage_cache, with_local_logs
 from potflow.training.stopping import reason_to_stop
 from potflow.training.trainer import Trainer
 
@@ -45,18 +47,34 @@ def train_run(
     So other settings never resume or destroy this run, and a return to these trains nothing again.
     `version` is that of the training method, and is part of the hash.
     """
+    name = checkpoint_name(model, training, seed, train, validation, dress, version)
+    title = "/".join(folder.parts[-2:])
+    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name)
+    with with_local_logs(places) if training.stage_to_tmpdir else nullcontext(places) as places:
+        caches = {id(part.cache): part.cache for part in (train, validation) if part}
+        for cache in caches.values() if training.stage_to_tmpdir else ():
+            stage_cache(cache)
+        trainer = _Recorded(model, places, seed=seed, dress=dress, **dict(training))
+        trainer.set_dataset(train)
+        if validation:
+            trainer.set_dataset(validation, "validation")
+        potential, record = trainer.finish(hardware)
+    return potential, record | {"checkpoints": name}
+
+
+def checkpoint_name(
+    model: Model,
+    training: Training,
+    seed: int,
+    train: Part,
+    validation: Part | None,
+    dress: Dress,
+    version: int,
+) -> str:
     contents = [part.identity() for part in (train, validation) if part]
     # A fitted dress follows from the contents, but its last digits can differ between machines.
     stated = None if dress.origin == "fit" else dress.to_json()
-    name = digest(version, contents, stated, model.identity(), training.recipe(), seed)
-    title = "/".join(folder.parts[-2:])
-    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name)
-    trainer = _Recorded(model, places, seed=seed, dress=dress, **dict(training))
-    trainer.set_dataset(train)
-    if validation:
-        trainer.set_dataset(validation, "validation")
-    potential, record = trainer.finish(hardware)
-    return potential, record | {"checkpoints": name}
+    return digest(version, contents, stated, model.identity(), training.recipe(), seed)
 
 
 class _Recorded(Trainer):

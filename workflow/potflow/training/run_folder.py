@@ -1,6 +1,6 @@
 """Where a run keeps its files, and the lock that makes it their only writer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ class RunFolder:
     title: str
     checkpoints: Path
     tensorboard: Path
+    after_checkpoint: Callable[[], None] = lambda: None
     _held: bool = field(default=False, init=False)
 
     @classmethod

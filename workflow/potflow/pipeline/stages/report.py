@@ -8,6 +8,7 @@ from potflow.files import read_arrays, read_json
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import Plan
+from potflow.pipeline.provenance import write_resolved_config
 from potflow.pipeline.receipts import outcome_of, told_by
 from potflow.results.report import DatasetResult, RunResult, write_report, write_summary
 
@@ -16,6 +17,7 @@ def report(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     runs = [_run_result(plan, evaluation) for evaluation in plan.run_jobs("evaluate")]
     datasets = [_dataset_result(plan, name) for name in plan.collections]
     warnings = plan.warnings + told_by(plan.history_of(job), "warnings")
+    write_resolved_config(job.path(layout.CONFIG), plan, (run.provenance for run in runs))
     write_summary(job.path(layout.SUMMARY), runs)
     write_report(job.path(layout.REPORT), runs, datasets, warnings)
     return {}

@@ -7,13 +7,12 @@ import pandas as pd
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
 from potflow.files import read_json, staged, write_json
-from potflow.io.transfer import redacted
 from potflow.models.potential import Potential
 from potflow.networks import code_digest
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import VERSIONS, Plan
-from potflow.pipeline.receipts import outcome_of
+from potflow.pipeline.provenance import provenance_of
 from potflow.pipeline.stages.parts import parts_of, warn_about_parts
 from potflow.results.evaluate import breakdown_of, predict_parts, write_results
 from potflow.results.machine import describe_hardware, describe_software
@@ -62,7 +61,8 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     _check_code(plan, job.values[0])
     training = plan.config.runs[job.values[0]].training
-    use_device_to_predict(training, threads)
+    device = use_device_to_predict(training, threads)
+    hardware = describe_hardware(device.description, device.threads)
     potential, parts = Potential.load(job.path(layout.MODEL)), parts_of(plan, job)
     warn_about_parts(job.values[0], parts, potential.dress)
     outputs = map(job.path, (layout.METRICS, layout.PREDICTIONS, layout.PARITY))
@@ -70,7 +70,7 @@ def evaluate(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     write_results(scores, *outputs)
     breakdown = {name: breakdown_of(own, potential.dress.elements) for name, own in scores.items()}
     write_json(job.path(layout.BREAKDOWN), breakdown)
-    write_json(job.path(layout.PROVENANCE), _provenance(plan, job))
+    write_json(job.path(layout.PROVENANCE), provenance_of(plan, job, hardware))
     return {}
 
 
@@ -80,30 +80,3 @@ def _check_code(plan: Plan, run: str) -> None:
         raise PotflowError(
             f"`{network}`: its module changed after the workflow started. Run again."
         )
-
-
-def _provenance(plan: Plan, job: Job) -> dict[str, Any]:
-    name, seed = job.values
-    dataset = plan.config.runs[name].dataset
-    record = outcome_of(Job("train", job.values))
-    settings = _without_secrets(plan.config.datasets[dataset].model_dump(exclude_none=True))
-    decodes = {c: Job("decode", (dataset, c)) for c in plan.collections[dataset]}
-    return {
-        "run": name,
-        "seed": int(seed),
-        "config": {"datasets": {dataset: settings}, "runs": {name: record.pop("settings")}},
-        "data": {collection: outcome_of(decode) for collection, decode in decodes.items()},
-        **record,
-    }
-
-
-def _without_secrets(settings: Any) -> Any:
-    if isinstance(settings, list):
-        return [_without_secrets(item) for item in settings]
-    if isinstance(settings, dict):
-        if isinstance(settings.get("urls"), list) and all(
-            isinstance(url, str) for url in settings["urls"]
-        ):
-            return settings | {"urls": [redacted(url) for url in settings["urls"]]}
-        return {key: _without_secrets(value) for key, value in settings.items()}
-    return settings

@@ -1,0 +1,1 @@
+"""`potflow verify`: follows each run from its sources to its numbers, and changes nothing."""
