@@ -1,24 +1,42 @@
-# Every rule but train and evaluate. The versions are those of requirements.lock.
+# Every rule but train and evaluate.
+# Written by `make lock`, with the versions of requirements.lock.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
-  - python=3.11
-  - pip
+  - python=3.11.17
+  - pip=26.2.1
   - pip:
+      - annotated-types==0.8.0
       - ase==3.30.0
       - backports-zstd==1.9.0
+      - certifi==2026.10.19.post1
+      - charset-normalizer==3.5.3
+      - contourpy==1.3.3
+      - cycler==0.12.1
+      - fonttools==4.69.1
       - google-crc32c==1.9.1
       - h5py==3.14.0
+      - idna==3.22
       - indexed-bzip2==1.7.0
       - jinja2==3.1.6
+      - kiwisolver==1.5.1
+      - markupsafe==3.0.4
       - matplotlib==3.11.2
       - numpy==2.4.6
+      - packaging==25.0
       - pandas==3.1.2
+      - pillow==13.0.0
       - psutil==7.2.2
       - pydantic==2.14.4
+      - pydantic-core==2.50.5
+      - pyparsing==3.3.4
+      - python-dateutil==4.0.0
       - pyyaml==6.0.5
       - requests==2.34.2
+      - scipy==1.17.1
       - tqdm==4.70.2
+      - typing-extensions==4.16.0
+      - typing-inspection==0.4.5
+      - tzdata==2026.6
       - urllib3==2.8.1
       - vesin==0.7.0

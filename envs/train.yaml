@@ -1,27 +1,69 @@
-# The rules that need TensorFlow. The versions are those of requirements.lock.
+# Train and evaluate, on CPUs.
+# Written by `make lock`, with the versions of requirements.lock.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
-  - python=3.11
-  - pip
+  - python=3.11.17
+  - pip=26.2.1
   - pip:
+      - absl-py==2.5.1
+      - annotated-types==0.8.0
       - ase==3.30.0
+      - astunparse==1.6.3
       - backports-zstd==1.9.0
+      - certifi==2026.10.19.post1
+      - charset-normalizer==3.5.3
+      - contourpy==1.3.3
+      - cycler==0.12.1
+      - flatbuffers==26.12.11
+      - fonttools==4.69.1
+      - gast==0.7.0
       - google-crc32c==1.9.1
+      - google-pasta==0.2.0
+      - grpcio==1.86.1
       - h5py==3.14.0
+      - idna==3.22
       - indexed-bzip2==1.7.0
       - jinja2==3.1.6
       - keras==3.16.0
+      - kiwisolver==1.5.1
+      - libclang==18.1.1
+      - markdown==3.11.4
+      - markdown-it-py==4.4.0
+      - markupsafe==3.0.4
       - matplotlib==3.11.2
+      - mdurl==0.1.2
+      - ml-dtypes==0.7.0
+      - namex==0.1.0
       - numpy==2.4.6
+      - opt-einsum==3.4.0
+      - optree==0.20.0
+      - packaging==25.0
       - pandas==3.1.2
+      - pillow==13.0.0
+      - protobuf==7.37.1
       - psutil==7.2.2
       - pydantic==2.14.4
+      - pydantic-core==2.50.5
+      - pygments==2.21.1
+      - pyparsing==3.3.4
+      - python-dateutil==4.0.0
       - pyyaml==6.0.5
       - requests==2.34.2
+      - rich==15.0.0
+      - scipy==1.17.1
+      - setuptools==84.2.1
+      - six==1.17.0
       - tensorboard==2.22.0
+      - tensorboard-data-server==0.7.2
       - tensorflow==2.21.0
+      - termcolor==3.4.0
       - tqdm==4.70.2
+      - typing-extensions==4.16.0
+      - typing-inspection==0.4.5
+      - tzdata==2026.6
       - urllib3==2.8.1
       - vesin==0.7.0
+      - werkzeug==3.1.9
+      - wheel==0.48.0
+      - wrapt==2.5.2

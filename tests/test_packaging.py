@@ -1,19 +1,14 @@
-"""The wheel, the commands, the shipped configs, and the agreement of the pinned versions."""
+"""The wheel, the commands, the shipped configs, and the order of imports."""
 
 import ast
-import re
 import subprocess
 import sys
-import tomllib
 import zipfile
-from importlib.metadata import packages_distributions
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import yaml
 from click.testing import CliRunner
-from packaging.requirements import Requirement
 
 from potflow.cli import main
 from potflow.config_file import check_config, read_yaml
@@ -21,11 +16,6 @@ from project import CLONE, ENVIRONMENT
 
 PACKAGE = CLONE / "workflow" / "potflow"
 LAYERS = ["pipeline", "results", "training", "models", "data", "io"]
-
-
-def locked_versions():
-    pins = re.findall(r"^([\w.-]+)==(\S+)", (CLONE / "requirements.lock").read_text(), re.MULTILINE)
-    return {name: {v for n, v in pins if n == name} for name, _ in pins}
 
 
 @pytest.mark.slow
@@ -42,6 +32,9 @@ def test_demo_from_the_wheel_alone_beats_the_dress_threefold(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert not [name for name in wheel.namelist() if "__pycache__" in name]
+    for folder in ("envs", "profiles", "workflow/rules"):
+        for path in (path for path in (CLONE / folder).rglob("*.*") if path.suffix != ".pyc"):
+            assert (tmp_path / "site/potflow/bundle" / path.relative_to(CLONE)).exists()
     found = call("-c", "from potflow.bundle_files import SNAKEFILE; print(SNAKEFILE)")
     assert found.startswith(str(tmp_path / "site"))
 
@@ -51,6 +44,14 @@ def test_demo_from_the_wheel_alone_beats_the_dress_threefold(tmp_path):
     test = yaml.safe_load((project / "results/runs/demo/seed-0/metrics.json").read_text())["test"]
     assert test["structures"] == 400
     assert test["energy_mae"] < test["dress_only_energy_mae"] / 3
+
+    call("-m", "potflow", "run", "config.yaml", "--report", "all.zip", folder=project)
+    with zipfile.ZipFile(project / "all.zip") as report:
+        held = {
+            Path(name).name: report.read(name) for name in report.namelist() if "/data/" in name
+        }
+    for name in ("report.html", "summary.csv", "config.yaml", "runs/demo/seed-0/provenance.json"):
+        assert held[Path(name).name] == (project / "results" / name).read_bytes()
 
 
 def test_init_replaces_nothing(tmp_path):
@@ -72,20 +73,6 @@ def test_shipped_config_is_valid_and_checks_what_it_downloads(path):
             assert source.sha256 or not source.urls
 
 
-def test_lock_satisfies_the_project():
-    project = tomllib.loads((CLONE / "pyproject.toml").read_text())["project"]
-    for text in project["dependencies"] + project["optional-dependencies"]["dev"]:
-        wanted = Requirement(text)
-        assert all(version in wanted.specifier for version in locked_versions()[wanted.name]), text
-
-
-@pytest.mark.parametrize("path", sorted(CLONE.glob("envs/*.yaml")), ids=lambda path: path.name)
-def test_conda_environment_has_the_locked_versions(path):
-    for pin in yaml.safe_load(path.read_text())["dependencies"][-1]["pip"]:
-        name, version = pin.split("==")
-        assert version in locked_versions()[name], pin
-
-
 def test_imports_point_one_way():
     for rank, layer in enumerate(LAYERS):
         for path in (PACKAGE / layer).rglob("*.py"):
@@ -99,18 +86,3 @@ def test_only_training_and_evaluation_import_tensorflow():
     imports = "".join(f"import potflow.{module}; " for module in light)
     code = f"{imports}import sys; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_data_environment_has_every_package_that_its_jobs_import():
-    stages = "import potflow.pipeline.runner, potflow.pipeline.stages.data"
-    code = f"{stages}, potflow.pipeline.stages.report, sys; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    pins = yaml.safe_load((CLONE / "envs/data.yaml").read_text())["dependencies"][-1]["pip"]
-    listed, makers = {pin.split("==")[0] for pin in pins}, packages_distributions()
-    for module in (name for name in loaded if name.startswith("potflow.")):
-        nodes = ast.parse(Path(find_spec(module).origin).read_text()).body
-        names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        names += [node.names[0].name for node in nodes if isinstance(node, ast.Import)]
-        for top in {name.split(".")[0] for name in names} - {"potflow", "pydantic_core"}:
-            needed = {maker.lower().replace("_", "-") for maker in makers.get(top, ())}
-            assert needed <= listed, module

@@ -1,14 +1,11 @@
 """The installed packages, against what potflow needs."""
 
 import platform
-import tomllib
 from collections.abc import Iterator
 from importlib import metadata
 
-from packaging.requirements import Requirement
-
 from potflow import __version__
-from potflow.bundle_files import ROOT
+from potflow.bundle_files import requirements
 from potflow.doctor.findings import Finding
 
 _ALWAYS_SHOWN = ("tensorflow", "keras", "numpy", "ase", "snakemake", "tensorboard")
@@ -19,7 +16,7 @@ _BUILDS = {"tensorflow": ("tensorflow", "tensorflow-cpu")}
 def findings() -> Iterator[Finding]:
     yield Finding("potflow", __version__)
     yield Finding("Python", f"{platform.python_version()} on {platform.platform()}")
-    for wanted in _requirements():
+    for wanted in requirements():
         version = installed(wanted.name)
         if not (version and wanted.specifier.contains(version, prereleases=True)):
             state = f"{version or 'not installed'}, but potflow needs {wanted.specifier}"
@@ -37,12 +34,3 @@ def installed(package: str) -> str | None:
         except metadata.PackageNotFoundError:
             continue
     return None
-
-
-def _requirements() -> list[Requirement]:
-    # A clone need not be installed, and its own list is the newer.
-    if (project := ROOT / "pyproject.toml").exists():
-        texts = tomllib.loads(project.read_text(encoding="utf-8"))["project"]["dependencies"]
-    else:
-        texts = metadata.requires("potflow") or []
-    return [wanted for wanted in map(Requirement, texts) if not wanted.marker]
