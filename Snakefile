@@ -15,6 +15,10 @@ from potflow.pipeline import layout
 from potflow.pipeline.flow import Flow
 
 flow = Flow(workflow)
+software = flow.software
+
+
+report: "workflow/rules/captions/workflow.rst"
 
 
 wildcard_constraints:
@@ -31,8 +35,13 @@ rule all:
         flow.targets,
 
 
+include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/runs.smk"
+
+
+onstart:
+    software.start()
 
 
 onsuccess:

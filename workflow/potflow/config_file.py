@@ -131,7 +131,7 @@ def _homes(section: type[BaseModel], key: str, path: str = "") -> Iterator[str]:
         if name == key:
             yield path or "the top level"
         for inner in _sections_in(field.annotation):
-            step = f"{name}.<name>" if section is Config else name
+            step = f"{name}.<name>" if section is Config and name in _NAMED_ENTRIES else name
             yield from _homes(inner, key, f"{path}.{step}".lstrip("."))
 
 

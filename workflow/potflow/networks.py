@@ -75,7 +75,12 @@ def network_class(name: str) -> Any:
 
 def code_digest(name: str) -> str | None:
     """For a user's own network, the checksum of its module, so that an edit trains again."""
-    return None if name in NETWORKS or _has_no_file(name) else sha256_of(_file_of(name))
+    return sha256_of(path) if (path := own_code(name)) else None
+
+
+def own_code(name: str) -> Path | None:
+    """The module of a user's own network."""
+    return None if name in NETWORKS or _has_no_file(name) else _file_of(name)
 
 
 def _has_no_file(name: str) -> bool:

@@ -1,5 +1,8 @@
 localrules:
     download,
+    split,
+    dress,
+    report,
 
 
 rule download:
@@ -10,7 +13,11 @@ rule download:
     log:
         layout.log("download"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
         **flow.resources("download"),
     params:
@@ -30,7 +37,11 @@ rule decode:
     log:
         layout.log("decode"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     threads: flow.all_threads
     resources:
         **flow.resources("decode"),
@@ -53,7 +64,11 @@ rule split:
     log:
         layout.log("split"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
         **flow.resources("split"),
     params:
@@ -68,12 +83,16 @@ rule dress:
     input:
         flow.inputs("dress"),
     output:
-        dress=layout.DRESS,
+        dress=shown(layout.DRESS, "dress", "Datasets", dataset="{dataset}"),
         receipt=layout.receipt("dress"),
     log:
         layout.log("dress"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
         **flow.resources("dress"),
     params:
@@ -93,7 +112,11 @@ rule cache:
     log:
         layout.log("cache"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     threads: flow.all_threads
     resources:
         **flow.resources("cache"),

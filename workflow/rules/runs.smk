@@ -4,17 +4,22 @@ rule train:
         flow.inputs("train"),
     output:
         model=directory(layout.MODEL),
-        history=layout.HISTORY,
+        history=shown_for_run(layout.HISTORY, "history"),
         receipt=layout.receipt("train"),
     log:
         layout.log("train"),
     conda:
-        "../../envs/train.yaml"
+        software.training_environment
+    container:
+        software.training_image
+    envmodules:
+        *software.modules,
     threads: flow.run_threads
     resources:
         **flow.resources("train"),
     params:
         key=flow.key("train"),
+        cuda=software.needs_cuda,
         potflow=flow.train_command,
     shell:
         "exec {params.potflow} train {wildcards.run} {wildcards.seed}"
@@ -26,21 +31,26 @@ rule evaluate:
     input:
         flow.inputs("evaluate"),
     output:
-        metrics=layout.METRICS,
+        metrics=shown_for_run(layout.METRICS, "metrics"),
         predictions=layout.PREDICTIONS,
         breakdown=layout.BREAKDOWN,
         parity=layout.PARITY,
-        provenance=layout.PROVENANCE,
+        provenance=shown_for_run(layout.PROVENANCE, "provenance"),
         receipt=layout.receipt("evaluate"),
     log:
         layout.log("evaluate"),
     conda:
-        "../../envs/train.yaml"
+        software.training_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     threads: flow.run_threads
     resources:
         **flow.resources("evaluate"),
     params:
         key=flow.key("evaluate"),
+        cuda=software.needs_cuda,
         potflow=flow.command,
     shell:
         "exec {params.potflow} evaluate {wildcards.run} {wildcards.seed}"
@@ -52,14 +62,18 @@ rule report:
     input:
         flow.inputs("report"),
     output:
-        page=layout.REPORT,
-        table=layout.SUMMARY,
-        config=layout.CONFIG,
+        page=shown(layout.REPORT, "page", "Overview"),
+        table=shown(layout.SUMMARY, "summary", "Overview"),
+        config=shown(layout.CONFIG, "config", "Overview"),
         receipt=layout.receipt("report"),
     log:
         layout.log("report"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
         **flow.resources("report"),
     params:

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from potflow.config.datasets import PARTS, Dataset, Dressing, Filter, Split
 from potflow.config.runs import Model, Run, Training
+from potflow.config.software import Software
 from potflow.config.sources import DataSource, Interpretation, Keys, Source, Units
 from potflow.config.values import NAME_PATTERN, Count, Name, Number, Section, Widths
 
@@ -35,6 +36,7 @@ class Config(Section):
     runs: dict[Name, Run] = Field(
         default_factory=lambda given: {n: Run(dataset=n) for n in given.get("datasets", ())}
     )
+    software: Software = Software()
 
     @model_validator(mode="after")
     def _datasets_exist(self) -> Self:

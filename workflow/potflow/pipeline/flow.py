@@ -18,13 +18,14 @@ from potflow.config import Config
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import digest
-from potflow.pipeline import closing, software
+from potflow.pipeline import closing
 from potflow.pipeline.layout import RUN, STAGES, STATE, Job
 from potflow.pipeline.messages import refusals
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.prefix import started_for_debugging
 from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import claim_folder, clear_dead_locks, write_shared
+from potflow.pipeline.software import Software
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 # Written at each start. Snakemake names it as the reason for a rerun.
@@ -51,6 +52,7 @@ class Flow:
         self._workflow = workflow
         with refusals():
             self.plan = make_plan(_checked_config(workflow))
+            self.software = Software(workflow, self.plan)
             # A file of its own for each plan, so that a dry run cannot change a running one.
             text = self.plan.model_dump_json()
             self._plan_file = STATE / f"plan-{digest(text)}.json"
@@ -91,13 +93,13 @@ class Flow:
 
     def command(self, wildcards: Any, threads: int) -> str:
         """Snakemake records no param that takes `threads`, so these paths cause no rerun."""
-        return shlex.join([*self._python, str(_LAUNCHER), str(self._plan_file)])
+        return shlex.join([*self.software.python(), str(_LAUNCHER), str(self._plan_file)])
 
     def train_command(self, wildcards: Any, threads: int) -> str:
         """With the run's log level and prefix, which likewise cause no rerun."""
         job = self._job("train", wildcards)
         debug = self.plan.config.runs[wildcards.run].training.debug
-        start = started_for_debugging(self._python, debug, job.path(RUN))
+        start = started_for_debugging(self.software.python(), debug, job.path(RUN))
         return shlex.join([*start, str(_LAUNCHER), str(self._plan_file)])
 
     def resources(self, stage: str) -> dict[str, Any]:
@@ -118,10 +120,6 @@ class Flow:
     def say_failures(self) -> None:
         # At exit, so that the cause comes after Snakemake's own last lines.
         atexit.register(closing.say_failures, self.plan, self._started)
-
-    @property
-    def _python(self) -> list[str]:
-        return software.python_command(self._workflow)
 
     def _job(self, stage: str, wildcards: Any) -> Job:
         job = Job(stage, tuple(wildcards[name] for name in STAGES[stage].wildcards))
