@@ -140,7 +140,7 @@ def _metrics(run: Run, scores: Mapping[str, Scores]) -> Link:
 
 def _predictions(run: Run, scores: Mapping[str, Scores]) -> Link:
     path, names = run.folder / "predictions.csv", ["energy", "energy_predicted"]
-    stored = pd.read_csv(path, usecols=names, float_precision="round_trip")[names].to_numpy()
+    stored = pd.read_csv(path, usecols=names)[names].to_numpy()
     again = np.concatenate([own.table[names].to_numpy() for own in scores.values()])
     atoms = np.concatenate([own.table[["atoms"]].to_numpy() for own in scores.values()])
     if stored.shape != again.shape:

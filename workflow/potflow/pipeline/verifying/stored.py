@@ -1,10 +1,9 @@
 """The links that need only the files: checksums, settings, and the summary."""
 
+import csv
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import pandas as pd
 
 from potflow.config import Source
 from potflow.config_file import check_config, read_yaml
@@ -15,6 +14,8 @@ from potflow.io.sources import find_files, is_list
 from potflow.models.folder import read_description
 from potflow.pipeline.planning import sources_of
 from potflow.pipeline.verifying.links import Link, Run
+
+_NAMING = ("run", "seed", "part", "dataset")
 
 
 def sources(run: Run) -> Link:
@@ -77,13 +78,14 @@ def settings(run: Run) -> Link:
 def summary(run: Run) -> Link:
     if not (path := run.results / "summary.csv").is_file():
         return Link("summary", "unchecked", "there is no summary.csv")
-    table = pd.read_csv(path, dtype={"run": str, "part": str}, float_precision="round_trip")
-    rows = table[(table["run"] == run.name) & (table["seed"] == run.provenance["seed"])]
-    if rows.empty:
+    with path.open(encoding="utf-8", newline="") as stream:
+        own = run.name, str(run.provenance["seed"])
+        rows = [row for row in csv.DictReader(stream) if (row["run"], row["seed"]) == own]
+    if not rows:
         return Link("summary", "unchecked", "summary.csv does not list this run")
     listed = {
-        row["part"]: row.drop(["run", "seed", "part", "dataset"]).dropna().to_dict()
-        for _, row in rows.iterrows()
+        row["part"]: {key: float(text) for key, text in row.items() if text and key not in _NAMING}
+        for row in rows
     }
     metrics = run.metrics
     faults = [
