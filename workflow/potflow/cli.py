@@ -10,7 +10,7 @@ import click
 from tqdm import tqdm
 
 from potflow import __version__
-from potflow.bundle_files import SNAKEFILE, write_project
+from potflow.bundle_files import write_project
 from potflow.config_file import config_text, read_yaml
 from potflow.options import (
     dataset_of,
@@ -22,6 +22,8 @@ from potflow.options import (
 from potflow.pipeline.layout import STATE
 from potflow.pipeline.messages import own_messages_only, refusals
 from potflow.pipeline.sharing import write_shared
+from potflow.pipeline.starting import Starter, snakemake_arguments, snakemake_command
+from potflow.pipeline.verifying.command import verify
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -40,14 +42,51 @@ def run(config: Path, options: tuple[str, ...]) -> None:
     two cores, not all.
     """
     with refusals():
-        read_yaml(config)
-        # Snakemake reads it too, and takes nothing but plain UTF-8.
-        if (text := config_text(config)).encode() != config.read_bytes():
-            write_shared(config := STATE / "tidied" / config.name, text)
-    # The flag comes last, so that a target after it is not taken for one more config file.
-    ours = ["--snakefile", str(SNAKEFILE), "--configfile", str(config), "--rerun-incomplete"]
+        config = _as_plain_text(config)
     # Replacing this process lets signals reach Snakemake.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *ours, *options])
+    command = snakemake_command(snakemake_arguments(config, options))
+    os.execve(command[0], command, os.environ | Starter.RUN.variables)
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("config", type=click.Path(path_type=Path))
+@click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[SNAKEMAKE OPTIONS]")
+def submit(config: Path, options: tuple[str, ...]) -> None:
+    """Hand the workflow on CONFIG to SLURM, so that you can log out.
+
+    It returns once downloads and environments are ready. The profile is profiles/slurm, unless
+    the options name another.
+    """
+    from potflow.pipeline.slurm import submission
+
+    with refusals():
+        job = submission.submit(_as_plain_text(config), options)
+    if job:
+        click.echo(
+            f"Submitted as SLURM job {job}. You can log out. "
+            f"Follow it in {submission.LOG}, or stop it with `potflow cancel`."
+        )
+
+
+@main.command()
+def cancel() -> None:
+    """Stop every SLURM job of the working directory. Training saves a checkpoint first."""
+    from potflow.pipeline.slurm import submission
+
+    with refusals():
+        jobs = submission.cancel()
+    if jobs:
+        click.echo(f"Cancelled SLURM job {', '.join(jobs)}. Submit or run again to go on.")
+    else:
+        click.echo(f"{Path.cwd()}: no SLURM job works in this folder.")
+
+
+def _as_plain_text(config: Path) -> Path:
+    """Snakemake reads it too, and takes nothing but plain UTF-8."""
+    read_yaml(config)
+    if (text := config_text(config)).encode() != config.read_bytes():
+        write_shared(config := STATE / "tidied" / config.name, text)
+    return config
 
 
 @main.command()
@@ -169,3 +208,6 @@ def doctor() -> None:
         click.echo(f"error: {faults} fault{'' if faults == 1 else 's'}, marked above.", err=True)
         sys.exit(1)
     click.echo("No faults.")
+
+
+main.add_command(verify)

@@ -42,7 +42,7 @@ rule decode:
         software.image
     envmodules:
         *software.modules,
-    threads: flow.all_threads
+    threads: flow.threads("decode")
     resources:
         **flow.resources("decode"),
     params:
@@ -117,7 +117,7 @@ rule cache:
         software.image
     envmodules:
         *software.modules,
-    threads: flow.all_threads
+    threads: flow.threads("cache")
     resources:
         **flow.resources("cache"),
     params:

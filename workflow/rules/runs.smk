@@ -14,7 +14,7 @@ rule train:
         software.training_image
     envmodules:
         *software.modules,
-    threads: flow.run_threads
+    threads: flow.threads("train")
     resources:
         **flow.resources("train"),
     params:
@@ -45,7 +45,7 @@ rule evaluate:
         software.image
     envmodules:
         *software.modules,
-    threads: flow.run_threads
+    threads: flow.threads("evaluate")
     resources:
         **flow.resources("evaluate"),
     params:

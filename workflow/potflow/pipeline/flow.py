@@ -1,67 +1,53 @@
 """The plan, in the terms that Snakemake's rules ask for."""
 
 import atexit
-import os
 import shlex
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
-from snakemake.utils import update_config
 
 from potflow import allocation
-from potflow.bundle_files import demo_config
-from potflow.config import Config
-from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import digest
 from potflow.pipeline import closing
+from potflow.pipeline.demands import Demands
+from potflow.pipeline.layers import checked_config
 from potflow.pipeline.layout import RUN, STAGES, STATE, Job
 from potflow.pipeline.messages import refusals
+from potflow.pipeline.plan import Plan
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.prefix import started_for_debugging
 from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import claim_folder, clear_dead_locks, write_shared
+from potflow.pipeline.slurm import nodes
+from potflow.pipeline.slurm.grant import Grant
+from potflow.pipeline.slurm.standing import refuse_if_submitted
 from potflow.pipeline.software import Software
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 # Written at each start. Snakemake names it as the reason for a rerun.
 _MARKER = STATE / "new-settings-or-data"
-_THREADS_ON_A_CLUSTER = 4
-
-
-def _checked_config(workflow: Any) -> Config:
-    """Read again, as Snakemake's reader lets a repeated key pass, and takes 010 for 8."""
-    files = [Path(os.path.relpath(file)) for file in workflow.overwrite_configfiles or ()]
-    layers = [*map(read_yaml, files)]
-    if overrides := workflow.config_settings.config:
-        layers.append(overrides)
-    given: dict[str, Any] = {}
-    for layer in layers or [demo_config()]:
-        update_config(given, layer)
-    return check_config(given, " and ".join(map(str, files)) or "the config")
 
 
 class Flow:
     """Checks the config and its files on creation. A fault there ends the process."""
 
     def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
+        self._workflow, self._begun = workflow, False
+        self._grant = None if workflow.is_main_process else Grant.received()
         with refusals():
-            self.plan = make_plan(_checked_config(workflow))
+            self.plan, self._plan_file = self._find_plan()
             self.software = Software(workflow, self.plan)
-            # A file of its own for each plan, so that a dry run cannot change a running one.
-            text = self.plan.model_dump_json()
-            self._plan_file = STATE / f"plan-{digest(text)}.json"
-            write_shared(self._plan_file, text)
             if workflow.is_main_process:
                 clear_dead_locks()
                 write_shared(_MARKER, str(time.time()))
                 self._default_to_all_cores()
             self._started = _MARKER.stat().st_mtime
+        demands = Demands(workflow, self.plan, self._job)
+        self.threads, self.resources = demands.threads, demands.resources
 
     @property
     def targets(self) -> list[str]:
@@ -75,7 +61,7 @@ class Flow:
         """
 
         def of(wildcards: Any) -> list[str]:
-            self._claim_folder()
+            self._begin()
             job = self._job(stage, wildcards)
             paths = []
             for need in self.plan.needs(job):
@@ -99,20 +85,14 @@ class Flow:
         """With the run's log level and prefix, which likewise cause no rerun."""
         job = self._job("train", wildcards)
         debug = self.plan.config.runs[wildcards.run].training.debug
-        start = started_for_debugging(self.software.python(), debug, job.path(RUN))
-        return shlex.join([*start, str(_LAUNCHER), str(self._plan_file)])
-
-    def resources(self, stage: str) -> dict[str, Any]:
-        """What each job of the stage asks for."""
-        return {"mem_mb": 4000 if stage in ("train", "evaluate") else 2000, "runtime": 1440}
-
-    def all_threads(self, wildcards: Any) -> int:
-        cores = self._workflow.resource_settings.cores
-        return int(cores) if cores and cores < sys.maxsize else _THREADS_ON_A_CLUSTER
-
-    def run_threads(self, wildcards: Any) -> int:
-        run = self.plan.config.runs.get(wildcards.run)
-        return (run and run.training.threads) or self.all_threads(wildcards)
+        count = self._grant.nodes if self._grant else 1
+        start = started_for_debugging(self.software.python(count), debug, job.path(RUN))
+        words = [*start, str(_LAUNCHER), str(self._plan_file)]
+        if count > 1:
+            with refusals():
+                peers = ",".join(nodes.find_peers())
+            words = [*nodes.srun(count, threads), *words, f"--peers={peers}"]
+        return shlex.join(words)
 
     def say_results(self) -> None:
         closing.say_results(self.plan)
@@ -132,12 +112,39 @@ class Flow:
                 ) from None
         return job
 
-    def _claim_folder(self) -> None:
-        # Not on creation: whether Snakemake will run jobs is known only once it builds its graph.
+    def _find_plan(self) -> tuple[Plan, Path]:
+        if self._grant:
+            file = self._grant.plan_file
+            return Plan.model_validate_json(file.read_bytes()), file
+        files, overrides = (
+            self._workflow.overwrite_configfiles,
+            self._workflow.config_settings.config,
+        )
+        plan = make_plan(checked_config(files or (), overrides))
+        # A file of its own for each plan, so that a dry run cannot change a running one.
+        text = plan.model_dump_json()
+        write_shared(file := STATE / f"plan-{digest(text)}.json", text)
+        return plan, file
+
+    def _begin(self) -> None:
+        # Not on creation: where Snakemake will run jobs is known only once it builds its graph.
         workflow = self._workflow
-        if workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun:
-            with refusals():
-                claim_folder()
+        if self._begun or not workflow.executor_plugin or workflow.dryrun:
+            return
+        self._begun = True
+        if self._grant:
+            for rule in workflow.rules:
+                self._grant.apply_to(rule)
+        if not workflow.is_main_process:
+            return
+        with refusals():
+            refuse_if_submitted()
+            claim_folder()
+        if workflow.executor_plugin.name == "slurm":
+            # Only now, as an install that submits nothing may lack the plugin.
+            from potflow.pipeline.slurm.executor import executor_for
+
+            workflow.executor_plugin.executor = executor_for(self.plan, self._plan_file)
 
     def _default_to_all_cores(self) -> None:
         # Not in a default profile, which would also cap the jobs that go to a cluster.

@@ -12,14 +12,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.files import write_json
 from potflow.pipeline.layout import STAGES, STATE, Job
 from potflow.pipeline.messages import collected, describe_failure, say
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import taken_over
-from potflow.training.cluster import find_cluster
+from potflow.training.cluster import find_cluster, set_cluster
 
 FINISHED = "finished"
 
@@ -36,8 +36,11 @@ def main() -> int:
     parser.add_argument("values", nargs="*")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--log", type=Path, required=True)
+    parser.add_argument("--peers", help="host:port of each task that srun starts, with commas")
     given = parser.parse_args()
     job = Job(given.stage, tuple(given.values))
+    if given.peers:
+        set_cluster(given.peers.split(","), int(os.environ["SLURM_PROCID"]))
     try:
         # Of the processes that train together, only the chief has a log, a lock and a receipt.
         is_chief = job.stage != "train" or find_cluster().is_chief
@@ -75,6 +78,7 @@ def run_job(plan: Plan, job: Job, threads: int) -> None:
                     "Run again, and leave the config as it is until the workflow ends."
                 )
         with collected(say) as told:
+            _warn_if_alone(plan, job)
             outcome = _run_stage(plan, job, threads)
         receipt = {
             "key": plan.key(job),
@@ -85,6 +89,14 @@ def run_job(plan: Plan, job: Job, threads: int) -> None:
             "outcome": outcome,
         }
         write_json(job.receipt, receipt)
+
+
+def _warn_if_alone(plan: Plan, job: Job) -> None:
+    nodes = plan.config.runs[job.values[0]].training.nodes if job.stage == "train" else 1
+    if nodes > 1 and find_cluster().size == 1:
+        warn(
+            f"runs.{job.values[0]}: `nodes: {nodes}` needs a SLURM profile, so one process trains."
+        )
 
 
 def _run_stage(plan: Plan, job: Job, threads: int) -> Any:

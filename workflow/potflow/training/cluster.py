@@ -25,6 +25,12 @@ class Cluster(NamedTuple):
         return self.rank == 0
 
 
+def set_cluster(addresses: list[str], rank: int) -> None:
+    """TensorFlow itself reads TF_CONFIG, so there is no other way to tell it."""
+    task = {"type": "worker", "index": rank}
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+
+
 def find_cluster() -> Cluster:
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
