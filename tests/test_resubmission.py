@@ -48,7 +48,7 @@ def test_error_of_its_own_ends_a_job_once_the_checkpoint_stands_still():
 
 
 def test_job_that_was_cancelled_in_the_queue_stays_cancelled():
-    assert submissions([Ending("CANCELLED", None, {})] * 9, retries=3) == 1
+    assert submissions([Ending("CANCELLED", "", {})] * 9, retries=3) == 1
 
 
 def test_lost_peer_is_worth_another_attempt():
@@ -69,7 +69,7 @@ def test_further_checkpoint_of_other_settings_neither_hides_nor_feigns_an_advanc
         (Ending("FAILED", "training from step 0", {}), 2, 1),
         (Ending("FAILED", "error: a worker was killed, most often for lack of memory.", {}), 2, 1),
         (Ending("FAILED", "error: step 3: out of GPU memory. Lower `batch_size`.", {}), 1, 1),
-        (Ending("FAILED", None, {}), 1, 1),
+        (Ending("FAILED", "", {}), 1, 1),
         (Ending("PREEMPTED", "training from step 0", {}), 1, 1),
         (Ending("TIMEOUT", "training from step 0", {}), 1, 2),
         (Ending("TIMEOUT", STOPPED, {"a": 9}), 1, 1),

@@ -31,13 +31,17 @@ os.environ["PYTHONPATH"] = words[at]
 os.environ["PATH"] = os.path.dirname(sys.executable) + ":" + os.defpath
 os.execvp(words[at + 1], words[at + 1 :])
 """
-CONDA = """#!/bin/sh
+CONDA = f"""#!/bin/bash
 case $1 in
-    info) echo '{"conda_prefix": "/nowhere", "platform": "linux-64"}' ;;
-    config) echo '{"get": {"channel_priority": "strict"}}' ;;
+    info) echo '{{"conda_prefix": "'"${{0%/bin/conda}}"'", "platform": "linux-64"}}' ;;
+    config) echo '{{"get": {{"channel_priority": "strict"}}}}' ;;
+    env) mkdir -p "${{@: -1}}/bin"; python="${{@: -1}}/bin/python"
+        echo 'echo "$0 $PYTHONNOUSERSITE" >> issued; exec {sys.executable} "$@"' > "$python"
+        chmod +x "$python" ;;
     *) echo conda 26.7.3 ;;
 esac
 """
+ACTIVATE = 'export CONDA_PREFIX=$1 PATH="$PATH:$1/bin"'
 # `login-only` loads once, as does a module that the compute nodes lack.
 MODULE = f"""() {{
     case "$*" in
@@ -52,7 +56,7 @@ MODULE = f"""() {{
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     (tools := tmp_path / "bin").mkdir()
-    for name, text in {"apptainer": APPTAINER, "conda": CONDA}.items():
+    for name, text in {"apptainer": APPTAINER, "conda": CONDA, "activate": ACTIVATE}.items():
         (tools / name).write_text(text)
         (tools / name).chmod(0o755)
     variables = {
@@ -64,6 +68,7 @@ def project(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     # Set here, so that it is put back after `Software` has set it.
     monkeypatch.setenv("PYTHONNOUSERSITE", "")
+    monkeypatch.delitem(ENVIRONMENT, "SNAKEMAKE_CONDA_PREFIX", raising=False)
     project = Project(tmp_path / "my project")
     (project / "potflow.sif").mkdir()
     monkeypatch.chdir(project.folder)
@@ -110,11 +115,12 @@ def test_container_gets_the_gpu_the_code_the_data_and_scratch(project, tmp_path,
     assert "decode" not in project.due()
 
 
-def test_image_with_an_old_tensorflow_is_refused_before_any_job(project):
+@pytest.mark.parametrize("options", [[], ["--conda-create-envs-only"]], ids=["run", "prepare"])
+def test_image_with_an_old_tensorflow_is_refused_before_any_job(project, options):
     (old := project / "site.sif/tensorflow-2.15.1.dist-info").mkdir(parents=True)
     (old / "METADATA").write_text("Name: tensorflow\nVersion: 2.15.1\n")
     project.extra["software"] = {"image": "site.sif"}
-    text = project.refusal("--sdm", "apptainer")
+    text = project.refusal("--sdm", "apptainer", *options)
     assert "error: site.sif: tensorflow is 2.15.1, and potflow needs 2.21 or later" in text
     assert len(issued(project)) == 1
 
@@ -185,12 +191,20 @@ def test_misplaced_key_is_shown_its_section():
 
 
 def test_only_a_job_that_asks_for_a_gpu_gets_cuda_and_none_is_built_in_the_project(project):
-    options = ["--sdm", "conda", "--list-conda-envs", "--set-resources", "train:gpu=1"]
+    options = ["--list-conda-envs", "--set-resources", "train:gpu=1"]
     rows = project.run(*options, "--jobs", "4", "--cores", "2").splitlines()
     places = {Path(row.split("\t")[0]).name: row.split("\t")[-1] for row in rows if "envs/" in row}
     assert places.keys() == {"data.yaml", "train.yaml", "train-cuda.yaml"}
     shared = project.folder.parent / "cache/potflow/conda"
     assert {Path(place).resolve().parent for place in places.values()} == {shared}
+
+
+def test_job_has_its_environments_python_though_a_venv_is_active(project, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "PATH", f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}")
+    project.run("--sdm", "conda", "--conda-prefix", "mine", "--until", "decode")
+    python, no_user_site = (project / "issued").read_text().rsplit(maxsplit=1)
+    assert Path(python).parents[2] == project / "mine" and no_user_site == "1"
+    assert "decode" not in project.due()
 
 
 @pytest.mark.parametrize(
@@ -209,6 +223,12 @@ def test_cuda_follows_the_device_but_not_a_login_nodes_gpu(
     install_cuda(monkeypatch, gpus)
     chosen, _ = software("conda", jobs=jobs, device=device)
     assert chosen.needs_cuda(SimpleNamespace(run="small"), asked) == wanted
+
+
+def test_unwritable_place_for_environments_is_refused(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project / "data/a.xyz"))
+    with pytest.raises(PotflowError, match="Name another place with `--conda-prefix DIR`"):
+        software("conda")
 
 
 def test_gpu_is_recognised_however_it_is_asked_for():

@@ -21,7 +21,9 @@ def environment(tmp_path_factory):
         pytest.fail("conda is not on the PATH. Install it, as from Miniforge.", pytrace=False)
     kept = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     # With SNAKEMAKE_CONDA_PREFIX set, environments are kept there from one run to the next.
-    return kept | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+    cache = tmp_path_factory.mktemp("cache")
+    yield kept | {"XDG_CACHE_HOME": str(cache)}
+    shutil.rmtree(cache)
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def call(environment, tmp_path):
 
     yield run
     # Each test leaves gigabytes.
-    for venv in tmp_path.rglob("pyvenv.cfg"):
+    for venv in list(tmp_path.rglob("pyvenv.cfg")):
         shutil.rmtree(venv.parent)
 
 
@@ -79,7 +81,8 @@ def test_wheel_uses_the_environments_that_another_project_built(call, from_clone
     run = installed(call, tmp_path, next(tmp_path.glob("*.whl")))
     # The jobs can then have it from conda alone.
     call(tmp_path / "venv/bin/pip", "uninstall", "--yes", "tensorflow")
-    text = call(*run, "--sdm", "conda", folder=tmp_path / "new")
+    shell = 'source "$(conda info --base)/bin/activate"; source ../venv/bin/activate; "$@"'
+    text = call("bash", "-c", shell, "-", *run, "--sdm", "conda", folder=tmp_path / "new")
     assert "Activating conda environment" in text and "Creating conda environment" not in text
     check_demo(tmp_path / "new")
 

@@ -44,11 +44,13 @@ def say_failures(plan: Plan, since: float) -> None:
         text = job.log.read_text(encoding="utf-8", errors="replace")
         if failure := re.search(r"^error: .*", text, re.MULTILINE | re.DOTALL):
             say(failure[0].rstrip())
+        elif not text:
+            say(f"error: {job}: did not start.")
         elif FINISHED not in text.splitlines():
             ending = "".join(f"\n  {line}" for line in text.splitlines()[-_LAST_LINES:])
             say(
                 f"error: {job}: killed, most often for lack of memory or time. Run again to go on. "
-                f"{job.log} {'ends with:' if ending else 'is empty.'}{ending}"
+                f"{job.log} ends with:{ending}"
             )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from potflow.bundle_files import ROOT
+from potflow.errors import PotflowError
 from potflow.pipeline.messages import say
 
 LIGHT, CPU, CUDA = (ROOT / "envs" / f"{name}.yaml" for name in ("data", "train", "train-cuda"))
@@ -23,9 +24,16 @@ def asks_for_gpu(resources: Mapping[str, Any]) -> bool:
     )
 
 
-def shared_folder(kind: str) -> Path:
+def shared_folder(kind: str, option: str) -> Path:
     """For all of a user's projects. Snakemake's default is inside each, and moves with it."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "potflow", kind)
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "potflow", kind)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PotflowError(
+            f"{folder}: {error.strerror}. Name another place with `{option} DIR`."
+        ) from None
+    return folder.absolute()
 
 
 @contextmanager

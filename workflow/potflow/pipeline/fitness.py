@@ -1,8 +1,10 @@
 """Whether an image or a site's modules can run the jobs, found out before any waits in a queue."""
 
 import json
+import os
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Iterable
 
 from packaging.requirements import Requirement
@@ -34,6 +36,8 @@ def check_software(command: str, place: str, remedy: str) -> None:
     """`command` runs `inventory_command` in `place`. `remedy` is for when it does not start."""
     done = subprocess.run(
         ["bash", "-c", command],
+        # As Snakemake sets it for a job: to a folder that exists.
+        env=os.environ | {"TMPDIR": tempfile.gettempdir()},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

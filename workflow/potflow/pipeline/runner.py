@@ -46,6 +46,8 @@ def main() -> int:
         is_chief = job.stage != "train" or find_cluster().is_chief
         if is_chief:
             _log_to(given.log)
+            # Snakemake leaves an empty log for a job that never began.
+            _log.info(f"{job}: started")
         plan = Plan.model_validate_json(given.plan.read_bytes())
         (run_job if is_chief else _run_stage)(plan, job, given.threads)
     except KeyboardInterrupt as interruption:

@@ -26,6 +26,8 @@ _STOP_UNLESS_LOADED = (
     '[ $? = 0 ] || (echo "error: software.modules: they do not load on $HOSTNAME. '
     'Check the names with module avail there." >&2; false) || exit 1; set -euo pipefail; '
 )
+# An environment takes the place of conda's base in PATH, which is behind a venv activated later.
+_ENVIRONMENT_FIRST = 'set -euo pipefail; PATH="$CONDA_PREFIX/bin:$PATH"; '
 
 
 class Software:
@@ -34,7 +36,7 @@ class Software:
     def __init__(self, workflow: Any, plan: Plan) -> None:
         self._workflow, self._plan, self._named = workflow, plan, plan.config.software
         self._settings = workflow.deployment_settings
-        self._building: ExitStack | None = None
+        self._prepared, self._building = False, ExitStack()
         self._method = self._choose(self._settings.deployment_method)
         self.image: str | None = None
         self.modules: list[str] = []
@@ -70,14 +72,13 @@ class Software:
     def needs_cuda(self, wildcards: Any, resources: Any) -> bool:
         """A param, as `conda` is not shown the resources. Snakemake records none that is."""
         device = self._plan.config.runs[wildcards.run].training.device
-        if device != "auto" or self._method is not DeploymentMethod.CONDA:
+        if device != "auto" or not self._allows_conda:
             return device == "gpu"
         return environments.asks_for_gpu(dict(resources.items())) or self._runs_beside_a_gpu
 
     def start(self) -> None:
         """Once environments are built and images pulled, and before the first job."""
-        if self._building:
-            self._building.close()
+        self._building.close()
         inventory = inventory_command(self._named_python)
         with refusals():
             if self.image:
@@ -100,15 +101,20 @@ class Software:
         return next((method for method, usable in order if usable and method in allowed), None)
 
     def _use_conda(self) -> None:
-        folder = self._settings.conda_prefix or environments.shared_folder("conda")
+        folder = self._settings.conda_prefix or environments.shared_folder(
+            "conda", "--conda-prefix"
+        )
         self._settings.conda_prefix = folder
         # Packages in ~/.local would be left out of an environment, and would override its own.
         os.environ["PYTHONNOUSERSITE"] = "1"
+        shell.prefix(_ENVIRONMENT_FIRST)
 
     def _use_image(self) -> None:
         self.image = apptainer.find_image(self._named.image)
         if "://" in self.image and not self._settings.apptainer_prefix:
-            self._settings.apptainer_prefix = environments.shared_folder("images")
+            self._settings.apptainer_prefix = environments.shared_folder(
+                "images", "--apptainer-prefix"
+            )
         devices = {run.training.device for run in self._plan.config.runs.values()}
         # Each node reads the workflow again, and so looks for a driver of its own.
         gpu = "gpu" in devices or ("auto" in devices and cuda.driver() is not None)
@@ -125,14 +131,32 @@ class Software:
         shell.prefix(_STOP_UNLESS_LOADED)
 
     def _environment(self, file: Path) -> Path | None:
-        # Not on creation: these settings exist only once Snakemake builds its graph.
+        if not self._prepared:
+            self._prepared = True
+            self._prepare()
+        return None if self.image or self.modules else file
+
+    def _prepare(self) -> None:
+        """Not on creation: Snakemake sets all this up only once it builds its graph."""
         workflow, dag = self._workflow, self._workflow.dag_settings
         dag.rerun_triggers = set(dag.rerun_triggers) - {RerunTrigger.SOFTWARE_ENV}
-        if self._method is DeploymentMethod.CONDA and not self._building and self._may_build:
-            self._building = ExitStack()
-            folder = Path(workflow.persistence.conda_env_path)
-            self._building.enter_context(environments.sole_builder(folder))
-        return None if self.image or self.modules else file
+        if self.image or self.modules:
+            # That option calls no hook, and is how `potflow submit` gets the software ready.
+            if "--conda-create-envs-only" in sys.argv:
+                self.start()
+        elif self._allows_conda:
+            if not self._settings.conda_prefix:
+                with refusals():
+                    self._use_conda()
+                workflow.persistence.conda_env_path = str(self._settings.conda_prefix)
+            if self._may_build:
+                folder = Path(workflow.persistence.conda_env_path)
+                self._building.enter_context(environments.sole_builder(folder))
+
+    @property
+    def _allows_conda(self) -> bool:
+        """Options such as --list-conda-envs add it after the Snakefile is read."""
+        return DeploymentMethod.CONDA in self._settings.deployment_method
 
     @property
     def _may_build(self) -> bool:
@@ -154,6 +178,6 @@ class Software:
     def _container_command(self) -> str:
         """As Snakemake starts one."""
         image = singularity.Image(self.image, self._workflow.dag, is_containerized=False)
-        image.singularity.check()
+        image.pull()  # which also finds the program
         start = shlex.join([image.singularity.binary, "exec", "--home", str(Path.cwd())])
         return f"{start} {self._settings.apptainer_args} {shlex.quote(image.path)}"

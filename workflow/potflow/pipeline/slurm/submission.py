@@ -85,7 +85,7 @@ def _with_profile(config: Path, options: Sequence[str]) -> tuple[Sequence[str], 
         )
     if given.directory:
         raise PotflowError("potflow submit: `--directory` is not taken. Change to that folder.")
-    if given.force or given.forceall or given.forcerun is not None:
+    if given.force or given.forceall or given.forcerun:
         raise PotflowError(
             "potflow submit: each controller job would force the work anew. Delete the results "
             "that are to be made again, or use `potflow run`."

@@ -20,10 +20,10 @@ _CAUSES = {
 
 
 class Ending(NamedTuple):
-    """`state` is SLURM's, if it still knows. `log` is None if the job never began one."""
+    """`state` is SLURM's, if it still knows. `log` is empty if the job never began."""
 
     state: str | None
-    log: str | None
+    log: str
     steps: dict[str, int]
 
 
@@ -40,10 +40,10 @@ def judge(attempt: Attempt, ending: Ending, retries: int, unbounded: bool) -> Ve
     """With `unbounded`, an attempt whose checkpoint advanced uses up none of the `retries`."""
     step = max((n for name, n in ending.steps.items() if n > attempt.steps.get(name, 0)), default=0)
     following = attempt.model_copy(update={"slurm_id": None})
-    found = re.search(r"^error: .*", ending.log or "", re.MULTILINE)
+    found = re.search(r"^error: .*", ending.log, re.MULTILINE)
     error = found[0] if found else ""
     # The kernel's killer leaves a log that just stops, and not every SLURM reports it.
-    silenced = ending.log is not None and not error and FINISHED not in ending.log.splitlines()
+    silenced = ending.log and not error and FINISHED not in ending.log.splitlines()
     worth_it, remedy = True, "Run again to go on."
     if ending.state == "TIMEOUT" or "stopped by SIGURG" in error:
         cause = _CAUSES["TIMEOUT"]

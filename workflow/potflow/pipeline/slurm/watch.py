@@ -103,7 +103,7 @@ class Watch:
 
 
 def _ending_of(attempt: Attempt) -> Ending:
-    state = log = None
+    state, log = None, ""
     with suppress(PotflowError):
         state = {job.id: job.state for job in commands.known_jobs()}.get(attempt.slurm_id or "")
     with suppress(OSError):
