@@ -1,5 +1,8 @@
 localrules:
     download,
+    split,
+    dress,
+    report,
 
 
 rule download:
@@ -10,10 +13,13 @@ rule download:
     log:
         layout.log("download"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
-        mem_mb=500,
-        runtime=240,
+        **flow.resources("download"),
     params:
         key=flow.key("download"),
         potflow=flow.command,
@@ -31,11 +37,14 @@ rule decode:
     log:
         layout.log("decode"),
     conda:
-        "../../envs/data.yaml"
-    threads: flow.all_threads
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
+    threads: flow.threads("decode")
     resources:
-        mem_mb=2000,
-        runtime=120,
+        **flow.resources("decode"),
     params:
         key=flow.key("decode"),
         potflow=flow.command,
@@ -55,10 +64,13 @@ rule split:
     log:
         layout.log("split"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("split"),
     params:
         key=flow.key("split"),
         potflow=flow.command,
@@ -71,15 +83,18 @@ rule dress:
     input:
         flow.inputs("dress"),
     output:
-        dress=layout.DRESS,
+        dress=shown(layout.DRESS, "dress", "Datasets", dataset="{dataset}"),
         receipt=layout.receipt("dress"),
     log:
         layout.log("dress"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("dress"),
     params:
         key=flow.key("dress"),
         potflow=flow.command,
@@ -97,11 +112,14 @@ rule cache:
     log:
         layout.log("cache"),
     conda:
-        "../../envs/data.yaml"
-    threads: flow.all_threads
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
+    threads: flow.threads("cache")
     resources:
-        mem_mb=2000,
-        runtime=120,
+        **flow.resources("cache"),
     params:
         key=flow.key("cache"),
         potflow=flow.command,

@@ -4,18 +4,22 @@ rule train:
         flow.inputs("train"),
     output:
         model=directory(layout.MODEL),
-        history=layout.HISTORY,
+        history=shown_for_run(layout.HISTORY, "history"),
         receipt=layout.receipt("train"),
     log:
         layout.log("train"),
     conda:
-        "../../envs/train.yaml"
-    threads: flow.run_threads
+        software.training_environment
+    container:
+        software.training_image
+    envmodules:
+        *software.modules,
+    threads: flow.threads("train")
     resources:
-        mem_mb=4000,
-        runtime=1440,
+        **flow.resources("train"),
     params:
         key=flow.key("train"),
+        cuda=software.needs_cuda,
         potflow=flow.train_command,
     shell:
         "exec {params.potflow} train {wildcards.run} {wildcards.seed}"
@@ -27,22 +31,26 @@ rule evaluate:
     input:
         flow.inputs("evaluate"),
     output:
-        metrics=layout.METRICS,
+        metrics=shown_for_run(layout.METRICS, "metrics"),
         predictions=layout.PREDICTIONS,
         breakdown=layout.BREAKDOWN,
         parity=layout.PARITY,
-        provenance=layout.PROVENANCE,
+        provenance=shown_for_run(layout.PROVENANCE, "provenance"),
         receipt=layout.receipt("evaluate"),
     log:
         layout.log("evaluate"),
     conda:
-        "../../envs/train.yaml"
-    threads: flow.run_threads
+        software.training_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
+    threads: flow.threads("evaluate")
     resources:
-        mem_mb=4000,
-        runtime=60,
+        **flow.resources("evaluate"),
     params:
         key=flow.key("evaluate"),
+        cuda=software.needs_cuda,
         potflow=flow.command,
     shell:
         "exec {params.potflow} evaluate {wildcards.run} {wildcards.seed}"
@@ -54,16 +62,20 @@ rule report:
     input:
         flow.inputs("report"),
     output:
-        page=layout.REPORT,
-        table=layout.SUMMARY,
+        page=shown(layout.REPORT, "page", "Overview"),
+        table=shown(layout.SUMMARY, "summary", "Overview"),
+        config=shown(layout.CONFIG, "config", "Overview"),
         receipt=layout.receipt("report"),
     log:
         layout.log("report"),
     conda:
-        "../../envs/data.yaml"
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
     resources:
-        mem_mb=1000,
-        runtime=15,
+        **flow.resources("report"),
     params:
         key=flow.key("report"),
         potflow=flow.command,

@@ -18,7 +18,7 @@ VERSIONS = {
     "dress": 2,
     "cache": 1,
     "train": 2,
-    "evaluate": 2,
+    "evaluate": 3,
     "report": 3,
 }
 
