@@ -1,5 +1,6 @@
 """What is asked of SLURM, as far as no scheduler is needed to tell."""
 
+import os
 import sys
 
 import pytest
@@ -11,7 +12,7 @@ from potflow.pipeline.slurm.attempts import Attempt
 from potflow.pipeline.slurm.nodes import peers_of
 from potflow.pipeline.slurm.partitions import Limits, parse_limits
 from potflow.pipeline.slurm.request import request
-from project import CLONE, Project
+from project import CLONE, ENVIRONMENT, Project
 
 SINFO = """\
 batch*|2-00:00:00|190000|48
@@ -108,3 +109,20 @@ def test_submit_refuses_what_it_cannot_hand_over(tmp_path, options, cause):
         [sys.executable, "-m", "potflow", "submit", "config.yaml", *options]
     )
     assert status == 1 and cause in text and "Traceback" not in text, text
+
+
+@pytest.mark.parametrize("wishes", [[], ["--qos=long", "--reservation=course"]])
+def test_controller_asks_for_a_qos_or_a_reservation_only_if_told_to(tmp_path, monkeypatch, wishes):
+    project = Project(tmp_path)
+    project.write_config()
+    for name, script in {"sinfo": "", "squeue": "", "sbatch": 'echo "$@" > asked; echo 7'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setitem(ENVIRONMENT, "PATH", f"{tmp_path}{os.pathsep}{os.defpath}")
+    options = [wish.replace("--", "--slurm-") for wish in wishes]
+    status, text = project.call(
+        [sys.executable, "-m", "potflow", "submit", "config.yaml", *options]
+    )
+    assert status == 0 and "SLURM job 7" in text, text
+    asked = (project / "asked").read_text().split()
+    assert [word for word in asked if word.startswith(("--qos", "--reservation"))] == wishes

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
@@ -129,9 +130,11 @@ def _sbatch_options(plan: Plan, given: Any) -> list[str]:
     memory = own.get("mem_mb", _SNAKEMAKE_MB + 2 * sizing.memory_mb(plan, Job("report"), 1))
     minutes = min(own.get("runtime", sizing.LONGEST_MINUTES), limits.minutes)
     flags = {flag: place.get(name) for name, flag in _PLACES.items()}
+    # A plugin's option that was not given is a marker, which counts as true.
+    options = {name: value for name, value in vars(given).items() if value is not MISSING}
     flags |= {
-        "qos": flags["qos"] or given.slurm_qos,
-        "reservation": given.slurm_reservation,
+        "qos": flags["qos"] or options.get("slurm_qos"),
+        "reservation": options.get("slurm_reservation"),
         "constraint": place.get("constraint"),
         "job-name": commands.controller_name(),
         "mem": min(memory, limits.memory_mb),
