@@ -1,7 +1,5 @@
 """What Snakemake issues under each `--sdm`. Stand-ins record it, and run it with this Python."""
 
-import json
-import subprocess
 import sys
 import threading
 from itertools import pairwise
@@ -11,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from snakemake.settings.types import DeploymentMethod, DeploymentSettings
 
+from fake_apptainer import APPTAINER, issued
 from fake_cuda import install_cuda
 from potflow.config_file import check_config
 from potflow.errors import PotflowError
@@ -19,18 +18,6 @@ from potflow.pipeline.planning import make_plan
 from potflow.pipeline.software import Software
 from project import CLONE, ENVIRONMENT, Project, write_molecules
 
-APPTAINER = f"""#!{sys.executable}
-import json, os, sys
-words = sys.argv[1:]
-if words == ["--version"]:
-    sys.exit(print("apptainer version 1.4.5"))
-with open("issued", "a") as record:
-    print(json.dumps(words), file=record)
-at = [word.endswith(".sif") for word in words].index(True)
-os.environ["PYTHONPATH"] = words[at]
-os.environ["PATH"] = os.path.dirname(sys.executable) + ":" + os.defpath
-os.execvp(words[at + 1], words[at + 1 :])
-"""
 CONDA = f"""#!/bin/bash
 case $1 in
     info) echo '{{"conda_prefix": "'"${{0%/bin/conda}}"'", "platform": "linux-64"}}' ;;
@@ -90,10 +77,6 @@ def software(methods, named=None, jobs=None, given="", **training):
     return Software(workflow, plan), workflow.deployment_settings
 
 
-def issued(project):
-    return [json.loads(line) for line in (project / "issued").read_text().splitlines()]
-
-
 def test_container_gets_the_gpu_the_code_the_data_and_scratch(project, tmp_path, monkeypatch):
     write_molecules(tmp_path / "group data" / "a.xyz", 20)
     for name in ("scratch", "fast", "node"):
@@ -143,12 +126,12 @@ def test_node_does_not_repeat_the_options_that_it_is_handed(project):
     assert software("apptainer", device="gpu", given=handed)[1].apptainer_args == handed
 
 
-def test_each_of_several_nodes_starts_its_own_container(project):
-    chosen, _ = software("apptainer", nodes=2)
-    assert chosen.training_image(SimpleNamespace(run="small")) is None
-    said = subprocess.check_output([*chosen.python(nodes=2), "-c", "print('a  b')"], text=True)
-    assert said == "a  b\n"
-    assert issued(project)[0][:3] == ["exec", "--home", str(project.folder)]
+def test_run_for_several_nodes_keeps_its_container_without_slurm_and_with_a_prefix(project):
+    project.training |= {"nodes": 2, "debug": {"prefix": "python3 -c 'exit(7)'"}}
+    project.refusal("--sdm", "apptainer")
+    words = issued(project)[-1]
+    assert words[:3] == ["exec", "--home", str(project.folder)] and "train" in words
+    assert words[words.index("potflow.sif") + 1 :][:3] == ["python3", "-c", "exit(7)"]
 
 
 def test_of_several_methods_the_one_that_the_config_names_is_used(project):

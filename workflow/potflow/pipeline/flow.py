@@ -86,8 +86,8 @@ class Flow:
         job = self._job("train", wildcards)
         debug = self.plan.config.runs[wildcards.run].training.debug
         count = self._grant.nodes if self._grant else 1
-        start = started_for_debugging(self.software.python(count), debug, job.path(RUN))
-        words = [*start, str(_LAUNCHER), str(self._plan_file)]
+        start = started_for_debugging(self.software.python(), debug, job.path(RUN))
+        words = [*self.software.into_image(wildcards), *start, str(_LAUNCHER), str(self._plan_file)]
         if count > 1:
             with refusals():
                 peers = ",".join(nodes.find_peers())

@@ -48,16 +48,19 @@ class Software:
             case DeploymentMethod.ENV_MODULES:
                 self._use_modules()
 
-    def python(self, nodes: int = 1) -> list[str]:
-        """The words that start a job's Python, on each of its nodes."""
+    def python(self) -> list[str]:
+        """The words that start a job's Python."""
         if self._method is None:
             return [sys.executable, "-P"]
         if self._method is DeploymentMethod.CONDA:
             return ["python", "-P"]
-        if self.image and nodes > 1:
-            start = f'exec {self._container_command()} "$@"'
-            return ["bash", "-c", start, "-", self._named_python, "-P"]
         return [self._named_python, "-P"]
+
+    def into_image(self, wildcards: Any) -> list[str]:
+        """The words that put a trainer in its container, where Snakemake does not."""
+        if not self.image or self.training_image(wildcards):
+            return []
+        return ["bash", "-c", f'exec {self._container_command()} "$@"', "-"]
 
     def light_environment(self, wildcards: Any) -> Path | None:
         return self._environment(environments.LIGHT)
