@@ -86,6 +86,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=2
 SlurmdParameters=config_overrides
 ReturnToService=2
 MessageTimeout=60
+# Between SIGTERM and SIGKILL, for a trainer to save on a busy machine.
+KillWait=120
 MinJobAge=3600
 EnforcePartLimits=ALL
 PreemptType=preempt/partition_prio
@@ -97,7 +99,7 @@ NodeName=n3 $here Port=$((PORT + 3)) CPUs=2 RealMemory=8000
 PartitionName=cpu Nodes=n1,n2 Default=YES MaxTime=60 PreemptMode=OFF
 PartitionName=gpu Nodes=n1,n2 MaxTime=INFINITE PreemptMode=OFF
 # A job in "urgent" ends one in "spare".
-PartitionName=spare Nodes=n3 MaxTime=12
+PartitionName=spare Nodes=n3 MaxTime=25
 PartitionName=urgent Nodes=n3 PriorityTier=2 PreemptMode=OFF
 CONF
     # A GPU needs a device file. These have the numbers of /dev/null.

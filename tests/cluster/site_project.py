@@ -41,7 +41,8 @@ class SiteProject(Project):
         (folder / "data").rmdir()
         super().__init__(folder)
         prefix = shlex.join([sys.executable, "-P", str(Path(__file__).with_name("handle.py"))])
-        self.training |= {"steps": 300, "threads": 1, "checkpoint_steps": 1}
+        # Few steps, or rounding would carry one node's model away from that of two.
+        self.training |= {"steps": 30, "threads": 1, "checkpoint_steps": 1}
         self.training["debug"] = {"prefix": prefix}
         if like:
             shutil.copytree(like / "results", self / "results")
@@ -55,9 +56,9 @@ class SiteProject(Project):
         files = ["--snakefile", CLONE / "Snakefile", "--configfile", "config.yaml"]
         return self.call([sys.executable, "-m", "snakemake", *files, *options])
 
-    def uncomment(self, **values):
+    def uncomment(self, profile="slurm", **values):
         """Edit the profile's marked lines, as its reader is told to."""
-        path = self / "profiles/slurm/config.yaml"
+        path = self / f"profiles/{profile}/config.yaml"
         text = path.read_text()
         for name, value in values.items():
             text, found = re.subn(rf"# {name}: \S+", f"{name}: {value}", text, count=1)
@@ -105,8 +106,8 @@ class SiteProject(Project):
     def training_job(self, number):
         """The id of this attempt, counted from 1, once it has saved a checkpoint of its own."""
         self.wait_for(lambda: len(self.jobs("train")) >= number)
-        job, before = self.jobs("train")[number - 1]["JobId"], self.step()
-        self.wait_for(lambda: self.step() > before)
+        job = self.jobs("train")[number - 1]["JobId"]
+        self.wait_for((self / f"resting-{job}").exists)
         return job
 
     def processes_outside_slurm(self):

@@ -11,6 +11,8 @@ from loopback import Loopback
 
 # These begin at the source. The others begin with a cache.
 FROM_THE_SOURCE = ("shipped", "submitted")
+# Seconds before its limit at which a job of 20 minutes or more is due its warning.
+_WARNED = 120
 
 
 def local(project):
@@ -25,13 +27,13 @@ def shipped(project):
 def interrupted(project):
     """The Snakemake is killed, and then the job is warned of its limit, and pre-empted."""
     (project / "hold").touch()
-    options = *PROFILE, *PROMPTLY, "--retries=0", "--set-resources", "train:slurm_partition=spare"
+    options = *PROFILE, *PROMPTLY, "--retries=0", "--set-resources"
+    options += "train:slurm_partition=spare", "train:runtime=90"
     with project.running(*options):
         first = project.training_job(1)
     with project.running(*options) as run:
         project.wait_for(lambda: "following SLURM job" in (project / "terminal").read_text())
-        # Within the 72 s of warning that a job of 12 minutes gets.
-        end_in(first, 70)
+        end_in(first, _WARNED)
         project.training_job(2)
         urgent = "--partition=urgent", "--exclusive", "--chdir=/", "--output=/dev/null"
         slurm("sbatch", *urgent, "--wrap=true")
@@ -46,8 +48,9 @@ def interrupted(project):
 def two_nodes(project):
     project.training["nodes"] = 2
     (project / "hold").touch()
-    with project.running(*PROFILE, *PROMPTLY, "--retries=0") as run:
-        end_in(project.training_job(1), 85)
+    options = *PROFILE, *PROMPTLY, "--retries=0", "--set-resources", "train:runtime=30"
+    with project.running(*options) as run:
+        end_in(project.training_job(1), _WARNED)
         project.wait_for(lambda: len(project.jobs("train")) == 2 or run.poll() is not None)
         (project / "hold").unlink()
         project.wait_for(lambda: run.poll() is not None)
@@ -57,14 +60,15 @@ def two_nodes(project):
 
 
 def gpus(project):
-    """The GPUs are made up, so each trainer refuses once it has started."""
-    project.uncomment(gpu_partition="gpu", gpu_model="fake")
+    """The GPUs and the image are made up, so each trainer refuses once it has started."""
+    (project / "potflow.sif").mkdir()
+    project.uncomment("slurm-apptainer", gpu_partition="gpu", gpu_model="fake")
     wanted = {"pair": {"devices": 2}, "wide": {"devices": 2, "nodes": 2}}
     project.extra["runs"] = {
         name: {"dataset": "toy", "training": project.training | own | {"device": "gpu"}}
         for name, own in wanted.items()
     }
-    return project.refusal(*PROFILE, *PROMPTLY)
+    return project.refusal("--profile", "profiles/slurm-apptainer", *PROMPTLY)
 
 
 def hungry(project):

@@ -1,5 +1,6 @@
 """The workflow on a real SLURM. `make test-slurm` runs these, as root on Debian."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -13,11 +14,24 @@ import pytest
 from site_project import GIVEN_UP, PATIENCE, RUN, SiteProject
 from stories import FROM_THE_SOURCE, STORIES
 
+from fake_apptainer import APPTAINER, issued
+from project import ENVIRONMENT
+
 SCRIPT = Path(__file__).with_name("local-slurm.sh")
 
 
 @pytest.fixture(scope="module")
-def told(request, tmp_path_factory):
+def apptainer(tmp_path_factory):
+    program = tmp_path_factory.mktemp("bin") / "apptainer"
+    program.write_text(APPTAINER)
+    program.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(ENVIRONMENT, "PATH", f"{program.parent}{os.pathsep}{ENVIRONMENT['PATH']}")
+        yield
+
+
+@pytest.fixture(scope="module")
+def told(request, tmp_path_factory, apptainer):
     """Gives a story's project and outcome, by its name. Only those of chosen tests are begun."""
     chosen = {name for item in request.session.items for name in item.fixturenames}
     state = Path(tempfile.mkdtemp(prefix="slurm-"))
@@ -95,7 +109,7 @@ def test_job_of_a_killed_snakemake_is_followed_and_no_second_trainer_starts(inte
 
 
 def test_request_is_cut_to_what_the_partition_allows(interrupted):
-    assert interrupted[0].jobs("train")[-1]["TimeLimit"] == "00:12:00"
+    assert interrupted[0].jobs("train")[-1]["TimeLimit"] == "00:25:00"
 
 
 def test_two_nodes_train_one_model_across_a_time_limit(two_nodes, local):
@@ -120,6 +134,12 @@ def test_gpus_reach_the_job_and_each_node_starts_one_trainer(gpus):
         assert len(trainers) == len({node for _, node, _ in trainers}) == nodes
         assert all(re.fullmatch(r"\d,\d", visible) for _, _, visible in trainers)
     assert "error: the job was given 2 GPUs" in text
+
+
+def test_each_trainer_has_a_container_of_its_own_with_the_gpus(gpus):
+    commands = [words for words in issued(gpus[0]) if "--nv" in words]
+    runs = [run for words in commands for run in re.findall(r" train (\w+) 0 ", " ".join(words))]
+    assert sorted(runs) == ["pair", "wide", "wide"]
 
 
 def test_killed_job_gets_twice_the_memory_and_plain_snakemake_stops_after_its_retries(hungry):
