@@ -1,8 +1,12 @@
 """When a job that SLURM ended is submitted again, and with what."""
 
+import fcntl
+import threading
+
 import pytest
 
-from potflow.pipeline.layout import RUN, Job
+from potflow.pipeline.layout import RUN, STATE, Job
+from potflow.pipeline.sharing import wait_for_folder
 from potflow.pipeline.slurm import attempts
 from potflow.pipeline.slurm.attempts import Attempt
 from potflow.pipeline.slurm.verdicts import Ending, judge
@@ -97,3 +101,16 @@ def test_only_whole_checkpoints_count(tmp_path, monkeypatch):
     for name in "step-09.npz", "step-10.npz", ".step-11.npz.partial", "step-12.damaged":
         (folder / name).touch()
     assert attempts.saved_steps(TRAIN) == {"a": 10}
+
+
+def test_controller_waits_until_submit_has_left_the_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    STATE.mkdir(parents=True)
+    controller = threading.Thread(target=wait_for_folder)
+    with (STATE / "running").open("w") as claim:
+        fcntl.flock(claim, fcntl.LOCK_EX)
+        controller.start()
+        controller.join(0.2)
+        assert controller.is_alive()
+    controller.join(30)
+    assert not controller.is_alive()

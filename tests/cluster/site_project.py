@@ -128,9 +128,10 @@ class SiteProject(Project):
     def wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition():
-            said = [self / "terminal", self / "logs/controller.log"]
-            in_time = time.monotonic() < deadline and not GIVEN_UP.wait(1)
-            assert in_time, "".join(path.read_text() for path in said if path.exists())
+            paths = [self / "terminal", self / "logs/controller.log"]
+            said = "".join(path.read_text() for path in paths if path.exists())
+            assert "\nerror: " not in said, said
+            assert time.monotonic() < deadline and not GIVEN_UP.wait(1), said
 
     def predictions(self):
         return (self / RUN / "predictions.csv").read_text()

@@ -68,6 +68,17 @@ def claim_folder() -> None:
     os.write(claim, f" (process {os.getpid()} on {socket.gethostname()})".encode())
 
 
+def wait_for_folder() -> None:
+    """Until no run has claimed it, or for so long that `claim_folder` had better refuse."""
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    with suppress(OSError), (STATE / "running").open("r+") as claim:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(_POLL_SECONDS)
+
+
 @contextmanager
 def taken_over(folder: Path, held_by: str) -> Iterator[None]:
     """Hold a job's lock. A job that outlived its Snakemake is asked to give it up.

@@ -17,6 +17,7 @@ from potflow.errors import PotflowError
 from potflow.files import digest
 from potflow.pipeline.layout import RESULTS
 from potflow.pipeline.messages import refusals, say
+from potflow.pipeline.sharing import wait_for_folder
 from potflow.pipeline.slurm import commands
 from potflow.pipeline.slurm.standing import CANCELLED, ORDER, Order
 from potflow.pipeline.starting import Starter, snakemake_command
@@ -43,6 +44,8 @@ def main() -> int:
     os.environ.update(environment)
     _count_turn(order)
     successor = queue_controller(order, after=own)
+    # On a busy login node, `potflow submit` may not have ended yet.
+    wait_for_folder()
     status = _run(snakemake_command(order.snakemake))
     if status < 0:
         say(f"note: controller job {own} ends here. Job {successor} takes over.")
