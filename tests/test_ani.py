@@ -206,3 +206,36 @@ def test_a_text_that_claims_to_be_huge_is_refused_before_it_is_allocated(chunks)
     content = bytearray(path.read_bytes())
     content[start + 3] = 8
     assert "a text's length is garbled" in refusal(put("a.h5", bytes(content)))
+
+
+@pytest.mark.parametrize("where", ["/", "a", "a/b"])
+@pytest.mark.parametrize(
+    ("attributes", "length"),
+    [
+        ({"units": "eV"}, 1),
+        ({"Units": np.bytes_(b"eV, Bohr")}, 0.52917721),
+        ({"units": ["eV", "Bohr"]}, 0.52917721),
+        ({"energy_unit": "eV", "coordinates_units": "Bohr", "author": "me"}, 0.52917721),
+    ],
+)
+def test_the_units_of_a_file_or_group_hold_for_all_within(where, attributes, length):
+    with h5py.File(h5({"a/b": ANI_1 | {"forces": F}}), "a") as root:
+        root[where].attrs.update(attributes)
+    first, *_ = read("a.h5")
+    assert first.energy == E[0]
+    assert_allclose(first.positions, R[0] * length, rtol=1e-6)
+    assert_allclose(first.forces, F[0] / length, rtol=1e-6)
+
+
+def test_the_nearest_unit_holds():
+    with h5py.File(h5({"a": ANI_1, "b": ANI_1, "c": ANI_1}), "a") as root:
+        root.attrs["units"], root["a"].attrs["units"] = "eV", "meV"
+        root["b/energies"].attrs["units"] = "Ha"
+    energies = [s.energy for s in structures_of("a.h5")[::4]]
+    assert energies == pytest.approx(E[0] * np.array([1e-3, HARTREE, 1]))
+
+
+def test_the_config_gives_the_unit_of_a_file_that_states_none(caplog):
+    first, *_ = read(h5({"a": ANI_1 | {"forces": F}}), units={"energy": "eV"})
+    np.testing.assert_equal((first.energy, first.forces), (E[0], F[0]))
+    assert "as a rule in Hartree" in caplog.text

@@ -249,7 +249,9 @@ def test_altered_byte_changes_at_most_one_value(name):
     for _ in range(60):
         put(f"run/{name}", altered(FILES[name], rng))
         got = survivors(paths).values()
-        assert sum((values_of(s) != clean[s.energy]).sum() for s in got) <= 1
+        # A force that now reads zero is taken for a fixed atom's, and its frame has none.
+        pairs = ((values_of(s), clean[s.energy]) for s in got)
+        assert sum((ours != theirs[: len(ours)]).sum() for ours, theirs in pairs) <= 1
         compared += len(got)
     assert compared > 200
 
@@ -260,3 +262,21 @@ def test_damaged_start_does_not_make_it_extxyz(timed):
     for place in range(text.index("E =") + 3):
         got = survivors([put("a.xyz", f"{text[:place]}x{text[place + 1 :]}")])
         assert not got, place  # as CP2K's, each frame is refused for want of a cell
+
+
+@pytest.mark.parametrize(
+    "free", [[[1, 1, 0], [1, 1, 1], [1, 1, 1]], [[0, 0, 0], [0, 0, 0], [1, 1, 1]]]
+)
+def test_zeros_of_any_fixed_components_are_no_forces(free, caplog):
+    fixed = [replace(step, forces=step.forces * free) for step in STEPS]
+    assert [s.forces for s in read(put_all(run_files(fixed)))] == [None] * 5
+    assert "fixed atoms" in caplog.text
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_no_force_along_an_axis_is_kept_only_for_a_flat_structure(planar):
+    steps = [
+        replace(s, forces=s.forces * [1, 1, 0], positions=s.positions * [1, 1, not planar])
+        for s in steps_of(range(2), 0, ["O", "H", "H", "C", "H"])
+    ]
+    assert [s.forces is not None for s in read(put_all(run_files(steps)))] == [planar] * 2

@@ -241,3 +241,11 @@ def test_altered_log_never_gives_a_step_the_forces_of_another():
                 assert (abs(got.forces * Bohr / Hartree - STEPS[number].forces) > 1e-9).sum() <= 1
                 kept += 1
     assert kept > 160
+
+
+def test_a_rough_cell_is_told_once_for_all_folders(caplog):
+    for seed in range(3):
+        put(f"runs/{seed}/a.out", log_text(steps_of([0], seed), min(VERSIONS)))
+    assert len(read("runs", check_energy_zeros=False)) == 3
+    (note,) = (message for message in caplog.messages if "three decimals" in message)
+    assert "3 frames are like this" in note

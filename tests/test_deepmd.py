@@ -225,3 +225,11 @@ def test_published_virial_is_the_stress_of_its_twin():
         assert_array_equal(own.numbers, atoms.numbers)
         assert own.energy == pytest.approx(atoms.get_potential_energy(force_consistent=True))
         assert_allclose(own.stress, atoms.get_stress(), atol=1e-8)
+
+
+def test_a_set_given_alone_is_read_alone_under_ids_of_its_own():
+    system(sets())
+    structures = read("sys/set.001")
+    assert [s.id for s in structures] == ["sys/set.001@0", "sys/set.001@1"]
+    assert [s.energy for s in structures] == ARRAYS["energy"][2:].tolist()
+    assert [s.id for s in read("sys/set.*")] == [f"sys@{n}" for n in range(4)]

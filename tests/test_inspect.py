@@ -156,3 +156,15 @@ def test_neither_inspect_nor_convert_imports_tensorflow():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "extxyz" in done.stdout
+
+
+def test_several_keys_that_could_be_the_energy_are_named_as_such():
+    put("a.xyz", dimer_text("dft_energy=1 gap_energy=2"))
+    message = refusal("a.xyz")
+    assert "several keys could be the energy: dft_energy, gap_energy" in message
+    assert "`--key energy=dft_energy`" in message
+
+
+def test_several_keys_that_could_be_the_forces_are_named_as_such():
+    _, told = inspect(put("a.xyz", dimer_text(a_forces="1 1 1", b_forces="2 2 2")))
+    assert "several keys could be the forces" in told

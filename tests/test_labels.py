@@ -197,3 +197,68 @@ def test_a_joined_file_with_the_plain_name_and_another_is_warned_of(caplog):
     assert decode_sources("a.xyz")["with_energy"] == 2
     (warning,) = warnings_in(caplog)
     assert "`energy`, `REF_energy`" in warning
+
+
+@pytest.mark.parametrize("name", ["virial", "REF_virial"])
+def test_a_virial_named_as_the_stress_is_refused(name):
+    put("a.xyz", dimer_text(f"energy=1 {CELL} {name}={VIRIAL}"))
+    assert f"`keys: {{virial: {name}}}`" in refusal("a.xyz", keys={"stress": name}, on_error="skip")
+    assert read("a.xyz", keys={"virial": name})[0].stress[0] == pytest.approx(0.01)
+
+
+def test_a_stress_named_as_the_virial_is_warned_of(caplog):
+    structure = read_one(dimer_text(f"energy=1 {CELL} stress={VIRIAL}"), keys={"virial": "stress"})
+    assert structure.stress[0] == pytest.approx(0.01)
+    (warning,) = warnings_in(caplog)
+    assert "`keys: {stress: stress}`" in warning
+
+
+def test_a_virial_stress_is_whichever_it_is_named_as(caplog):
+    text = dimer_text(f"energy=1 {CELL} virial_stress={STRESS}")
+    assert read_one(text, keys={"stress": "virial_stress"}).stress[0] == 0.01
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("REF_stress", dimer_text(f'energy=1 {CELL} REF_stress="1 2 3"')),
+        ("REF_stress", dimer_text(f'energy=1 {CELL} REF_stress="1 2 3 4 5" a_stress={STRESS}')),
+        ("REF_virial", dimer_text(f'energy=1 {CELL} REF_virial="1 2 x 4 5 6"')),
+        ("REF_forces", dimer_text(REF_forces="1 2")),
+        ("REF_energy", dimer_text("REF_energy=-1,5 gap_energy=2")),
+    ],
+)
+def test_a_usual_name_with_the_wrong_count_of_numbers_is_warned_of(name, text, caplog):
+    read_one(text)
+    (warning,) = warnings_in(caplog)
+    assert f"`{name}` is not used" in warning
+
+
+@pytest.mark.parametrize("cell", ['cell="4 0 0 0 x 0 0 0 2"', 'box="4 3"', "box=12.4"])
+def test_a_garbled_cell_is_refused(cell):
+    assert "3, 6 or 9 numbers" in refusal(put("a.xyz", dimer_text(f"energy=1 {cell}")))
+
+
+@pytest.mark.parametrize("other", ["cell=primitive", "box=7", "cell=2x2x2", 'box=9.5 pbc="F F F"'])
+def test_a_word_or_an_index_is_no_cell(other):
+    assert not read_one(dimer_text(f"energy=1 {other}")).cell.any()
+
+
+@pytest.mark.parametrize("prefix", ["", "dft_"])
+@pytest.mark.parametrize("first", ["{0}energy=-1 {0}free_energy=-2", "{0}free_energy=-2"])
+@pytest.mark.parametrize("joined", [False, True])
+def test_free_energies_in_only_some_frames_are_warned_of(prefix, first, joined, caplog):
+    texts = [dimer_text(keys.format(prefix), forces="1 1 1") for keys in (first, "{0}energy=-1")]
+    texts = ["".join(texts)] if joined else texts
+    paths = [put(f"{n}.xyz", text) for n, text in enumerate(texts)]
+    structures = read(*paths, check_energy_zeros=False)
+    assert [s.energy for s in structures] == [-2, -1]
+    (warning,) = warnings_in(caplog)
+    assert f"`{prefix}free_energy`" in warning and f"`{prefix}energy`" in warning
+
+
+def test_a_free_energy_in_every_frame_is_not_warned_of(caplog):
+    keys = ["energy=-1 free_energy=-2", "free_energy=-2"]
+    read(put("a.xyz", "".join(dimer_text(own, forces="1 1 1") for own in keys)))
+    assert not warnings_in(caplog)

@@ -23,7 +23,7 @@ EV = {"energy": "eV"}
 RNG = np.random.default_rng(0)
 Z, R, E, F = np.array([8, 1, 1]), RNG.random((4, 3, 3)), RNG.random(4), RNG.random((4, 3, 3))
 BARE = {"z": Z, "R": R, "E": E[:, None], "F": F}
-MD17 = BARE | {"theory": np.array(b"PBE")}
+MD17 = BARE | {"theory": np.array(b"PBE"), "name": np.array(b"water")}
 SGDML = MD17 | {"e_unit": "Hartree", "r_unit": b"Bohr", "E_min": E.min(), "F_mean": F.mean()}
 CELL = np.array([[5.0, 0, 0], [1, 6, 0], [2, 3, 7]])
 PLAIN = {"nuclear_charges": Z, "coords": R, "energies": E, "forces": F}
@@ -86,8 +86,30 @@ def test_the_units_of_rmd17_hold_against_the_config(units, caplog):
 
 
 @pytest.mark.parametrize("units", [{}, {"length": "angstrom"}, {"forces": "eV/A"}])
-def test_the_units_of_other_files_are_never_guessed(units):
-    assert "`units: {energy: kcal/mol}`" in refusal(npz(BARE), units=units)
+@pytest.mark.parametrize(
+    "arrays",
+    [BARE | {"cell": CELL}, BARE | {"F": None}, {"numbers": Z, "positions": R, "energy": E}],
+)
+def test_the_units_of_other_files_are_never_guessed(arrays, units):
+    assert "`units: {energy: kcal/mol}`" in refusal(npz(arrays), units=units)
+
+
+@pytest.mark.parametrize("ignore", [[], ["energy"]])
+@pytest.mark.parametrize("arrays", [BARE, PLAIN])
+def test_the_keys_of_md17_mean_kcal_per_mol_with_a_warning_until_it_is_given(
+    arrays, ignore, caplog
+):
+    structures = read(npz(arrays), ignore=ignore)
+    assert_allclose([s.forces for s in structures], F * KCAL_PER_MOL, rtol=1e-6)
+    assert any("`units: {energy: kcal/mol}`" in warning for warning in warnings_in(caplog))
+    caplog.clear()
+    assert_array_equal([s.forces for s in read("a.npz", ignore=ignore, units=EV)], F)
+    assert "does not state" not in caplog.text
+
+
+@pytest.mark.parametrize("key", ["energy_unit", "EnergyUnit"])
+def test_an_array_may_state_the_unit(key):
+    assert [s.energy for s in read(npz(BARE, **{key: "eV"}))] == E.tolist()
 
 
 def test_positions_alone_can_be_read_for_prediction_without_units():
@@ -133,7 +155,7 @@ def test_forces_of_only_some_frames_are_not_dropped_in_silence(caplog):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"z": None, "kinds": Z}, "Arrays found: R, E, F, theory, kinds"),
+        ({"z": None, "kinds": Z}, "Arrays found: R, E, F, theory, name, kinds"),
         ({"E": None, "E_ccsd": E, "E_mp2": E}, "`keys: {energy: E_ccsd}`"),
         ({"E": None, "F": None}, "no energy"),
         ({"z": np.array([8, 1, 0])}, "0 is not an element"),

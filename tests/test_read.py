@@ -3,6 +3,7 @@
 from itertools import count, islice
 from pathlib import Path
 
+import ase.io
 import numpy as np
 import pytest
 from ase import units
@@ -136,3 +137,46 @@ def test_an_endless_generator_is_read_as_it_is_needed(monkeypatch):
 def test_a_refusal_is_a_potflow_error_with_its_cause(source, settings, cause):
     with pytest.raises(PotflowError, match=cause):
         energies(source, **settings)
+
+
+def test_an_energy_in_info_that_is_not_the_calculators_is_warned_of(caplog):
+    atoms = labelled(molecule("H2O"), energy=-1)
+    atoms.info["energy"] = -1.0
+    assert energies(atoms) == [-1] and not caplog.messages
+    atoms.info["energy"] = -2.0
+    assert energies(atoms) == [-1] and "`keys: {energy: info_energy}`" in caplog.text
+    assert energies(atoms, keys={"energy": "info_energy"}) == [-2]
+
+
+def test_forces_and_stress_that_are_not_the_calculators_are_warned_of(caplog):
+    atoms = labelled(bulk("Si"), energy=-1, forces=np.ones((2, 3)), stress=[0.01] * 3 + [0] * 3)
+    atoms.arrays["forces"], atoms.info["stress"] = np.ones((2, 3)), 0.01 * np.eye(3)
+    assert energies(atoms) == [-1] and not caplog.messages
+    atoms.arrays["forces"], atoms.info["stress"] = np.zeros((2, 3)), 0.02 * np.eye(3)
+    (structure,) = potflow.read(atoms)
+    assert (structure.forces[0, 0], structure.stress[0]) == (1, 0.01)
+    assert "`arrays_forces`" in caplog.text and "`info_stress`" in caplog.text
+
+
+def test_results_outlast_wrapping_and_shifting_but_no_other_move():
+    atoms = bulk("Cu", cubic=True)
+    atoms.rattle(0.1)
+    atoms.calc = EMT()
+    energy = atoms.get_potential_energy()
+    atoms.translate([-1, 0.3, 9])
+    atoms.wrap()
+    assert energies(atoms) == [energy]
+    atoms.positions[0, 0] += 1e-4
+    with pytest.raises(PotflowError, match="changed since its calculator ran"):
+        energies(atoms)
+
+
+@pytest.mark.parametrize("name", ["a.xyz", "a.traj", "a.db", None])
+def test_initial_charges_add_up_to_the_total_charge(name, caplog):
+    frames = rattled(molecule("H2O"), 2, energy=-5)
+    frames[1].set_initial_charges([0.5, 0.25, 0.25])
+    labelled(frames[1], **frames[1].calc.results)
+    if name:
+        ase.io.write(name, frames)
+    assert list(potflow.read(name or frames))[1].charge == 1
+    assert "mixed total charges (1 of 0, 1 of 1)" in caplog.text

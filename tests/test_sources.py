@@ -7,7 +7,7 @@ import pytest
 from potflow.config import Source
 from potflow.errors import PotflowError
 from potflow.io.sources import download_name, find_files
-from samples import dimer_text, put
+from samples import dimer_text, put, read, refusal, tar_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +127,23 @@ def test_a_download_is_known_by_its_checksum_and_else_by_its_address():
 
     assert name("a", "f" * 64) == name("mirror", "F" * 64) != name("a", "e" * 64)
     assert name("a") != name("b")
+
+
+@pytest.mark.parametrize("name", ["b.db", "b.h5", "b.HDF5", "input.data"])
+@pytest.mark.parametrize("source", ["d", "d/*", "d.tar"])
+def test_an_empty_file_that_is_named_as_data_is_refused(name, source):
+    files = {"d/a.xyz": dimer_text(), "d/Thumbs.db": "", "d/vaspout.h5": "", f"d/{name}": ""}
+    for path, content in (files | {"d.tar": tar_bytes(files)}).items():
+        put(path, content)
+    assert f"{name}: empty" in refusal(source)
+    assert len(read(source, on_error="skip")) == 1
+
+
+def test_a_glob_of_everything_is_as_its_folder():
+    put("run/a.xyz", dimer_text())
+    put("run/vasp.out", " running on 4 total cores")
+    put("run/table.csv", "step,energy")
+    passed_over = []
+    assert names("run/*", passed_over=passed_over.append) == ["run/a.xyz"]
+    assert passed_over == ["run/table.csv"]
+    assert names("run/*.csv") == ["run/table.csv"]

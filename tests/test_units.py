@@ -233,3 +233,46 @@ def test_forces_beside_an_energy_in_hartree_are_not_guessed_in_silence(energy, c
     put("a.xyz", f"1\n{energy} Properties=species:S:1:pos:R:3:forces:R:3\nH 0 0 0 0.1 0 0\n")
     assert read("a.xyz")[0].energy == pytest.approx(-27.211386)
     assert "`units: {forces: H" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "key", ["EnergyUnit", '"energy unit"', "'energy unit'", "Energy.Units", "UnitOfEnergy"]
+)
+def test_the_key_of_a_unit_may_be_spelt_in_any_way(key, caplog):
+    structure = read_one(dimer_text(f"energy=-2 {key}=Ha LengthUnit=Bohr"))
+    assert structure.energy == pytest.approx(-2 * HARTREE)
+    assert structure.positions[1, 0] == pytest.approx(1.25 * BOHR)
+
+
+@pytest.mark.parametrize("name", ["OUTCAR.h2o.md.10", "MoS2.traj"])
+def test_a_small_stress_in_gpa_is_warned_of_in_a_sparse_cell(name, caplog):
+    true = list(potflow.read(reference(f"mixed/dpdata/{name}")))
+
+    def written(unit):
+        frames = [
+            labelled(s.to_atoms(), energy=s.energy, forces=s.forces, stress=s.stress / unit)
+            for s in true
+        ]
+        return put("a.xyz", extxyz_text(frames))
+
+    read(written(1))
+    assert read(written(GPA), units={"stress": "GPa"})[0].stress == pytest.approx(true[0].stress)
+    assert not warnings_in(caplog)
+    read("a.xyz")
+    (warning,) = warnings_in(caplog)
+    assert "`units: {stress: GPa}`" in warning
+
+
+def test_a_stretched_sheet_is_not_warned_of_once_its_unit_is_given(caplog):
+    sheet = Atoms("C2", [[0, 0, 0], [1.5, 0, 0]], cell=[3, 2, 20], pbc=True)
+    put("a.xyz", extxyz_text([labelled(sheet, energy=-18, stress=[0.08, 0.08, 0, 0, 0, 0])]))
+    read("a.xyz", units={"stress": "eV/angstrom^3"})
+    assert not caplog.messages
+    read("a.xyz")
+    assert "the stress is implausible" in caplog.text
+
+
+@pytest.mark.parametrize(("unit", "warned"), [(1, False), (KCAL, True)])
+def test_an_energy_below_that_of_all_its_electrons_is_warned_of(unit, warned, caplog):
+    read(put("a.xyz", extxyz_text([labelled(molecule("H2O"), energy=-76.4 * HARTREE / unit)])))
+    assert ("the energy is implausible" in caplog.text) == warned

@@ -133,6 +133,6 @@ class Intake:
             return
         self.census.say(self.name)
         groups = self.survey.groups()
-        warn_of_implausible(groups)
+        warn_of_implausible(groups, self._ledger.assumes_unit_of_stress())
         if self._policy.check_zeros:
             check_zeros(groups)

@@ -8,13 +8,16 @@ from itertools import product
 from typing import Any, Literal
 
 from potflow.errors import PotflowError, note, warn
-from potflow.io.choosing import LABELS, Choice, Choices, setting_for
+from potflow.io.choosing import LABELS, Choice, Choices, setting_for, several_keys
 from potflow.io.labels import Labels
+from potflow.io.lookalikes import is_stress, is_virial, without_free
 from potflow.io.scales import Scale
 
 # What the files are for: to be split, a ready-made part, the single atoms of a dress, to be
 # looked at or written out, or to be predicted.
 Role = Literal["source", "part", "atoms", "shown", "predicted"]
+
+_COUNTS = {"energy": "one number", "forces": "3 numbers for each atom", "stress": "6 or 9 numbers"}
 
 
 @dataclass
@@ -67,10 +70,15 @@ class Ledger:
             return
         for message in self._mixed.values():
             warn(message)
+        self._say_free_energies()
         for label in LABELS[:1] if self._role == "atoms" else LABELS:
             uses = self._merged((getattr(c, label), use) for c, use in self._uses.items())
             for choice, use in uses.items():
                 _say_choice(choice, use)
+
+    def assumes_unit_of_stress(self) -> bool:
+        scales = (choices.stress.scale for choices in self._uses)
+        return any(scale and scale.by in ("custom", "guess") for scale in scales)
 
     def summary(self) -> dict[str, Any]:
         formats: Counter[str] = Counter()
@@ -117,9 +125,13 @@ class Ledger:
 
     def _check_one_key(self, choices: list[Choice]) -> None:
         """Within a file, as when two were joined. Each frame had only one key to choose."""
-        unusual = {c.key.lower(): c.key for c in choices if c.key and c.why == "only"}
         plain = [c.key for c in choices if c.key and c.why != "only"][:1]
-        if len(keys := [*plain, *unusual.values()]) < 2:
+        unusual = [c.key for c in choices if c.key and c.why == "only"]
+        # An energy and its free energy count as one here, and have a warning of their own.
+        distinct: dict[str, str] = {}
+        for key in plain + unusual:
+            distinct.setdefault(without_free(key) or key.lower(), key)
+        if len(keys := list(distinct.values())) < 2:
             return
         label = choices[0].label
         cause = f"{self._file}: its frames give their {label} as {_listed(keys)}."
@@ -127,6 +139,23 @@ class Ledger:
         if not plain:
             raise PotflowError(f"{cause} Choose {remedy}, or rename them alike.")
         self._mixed.setdefault(label, f"{cause} Each is used. If they differ, choose {remedy}.")
+
+    def _say_free_energies(self) -> None:
+        """Only within a format, as some codes print their free energy under the plain name."""
+        uses = self._merged(
+            ((choices.format, choices.energy.key), use)
+            for choices, use in self._uses.items()
+            if choices.energy.key and choices.energy.why != "named"
+        )
+        for (name, free), (other_name, key) in product(uses, repeat=2):
+            if name == other_name and without_free(free) == key.lower():
+                warn(
+                    f"{uses[name, key]}: `{key}` gives the energy of {uses[name, key].frames:,} "
+                    f"frames, but `{free}` that of {uses[name, free].frames:,}, as in "
+                    f"{uses[name, free].first_file}. With smearing, the two differ. Give every "
+                    f"frame both and forces, or choose one with {setting_for('energy', key)} "
+                    "under the dataset."
+                )
 
     def _check_named(self, origin: str, files: Mapping[Labels, str]) -> None:
         """A key that all sources share must be in one of them. A source's own must be in it."""
@@ -148,13 +177,18 @@ class Ledger:
 
     def _say_units(self) -> None:
         scales = (
-            ((choices.format, scale, choices.unsure), use)
+            ((choices.format, scale, choices.unsure and scale is _leading(choices)), use)
             for choices, use in self._uses.items()
             for scale in (choices.length, *(choice.scale for choice in choices.labels))
             if scale
         )
         for (name, scale, unsure), use in self._merged(scales).items():
-            if scale.overruled:
+            if scale.overruled and scale.by == "config":
+                note(
+                    f"{use}: {name} has its {scale.quantity} as a rule in {scale.overruled}, but "
+                    f"the {scale.unit} of `units` is used."
+                )
+            elif scale.overruled:
                 warn(
                     f"{use}: {name} states its {scale.quantity} in {scale.unit}, so that is used, "
                     f"and not the {scale.overruled} of `units`."
@@ -165,10 +199,12 @@ class Ledger:
                     f"taken as {scale.unit}. Confirm or correct it with "
                     f"`units: {{{scale.quantity}: {scale.unit}}}`."
                 )
-            elif unsure and scale.quantity == "energy" and scale.by == "custom":
+            elif unsure and scale.by == "custom":
+                unit = scale.unit.removesuffix("^3")
+                unit = unit.rpartition("/")[0] if scale.quantity in ("forces", "stress") else unit
                 warn(
                     f"{use}: {name} does not state its units, and the energy is taken in "
-                    f"{scale.unit}. Confirm or correct that with `units: {{energy: {scale.unit}}}`."
+                    f"{unit}. Confirm or correct that with `units: {{energy: {unit}}}`."
                 )
 
     @staticmethod
@@ -181,9 +217,27 @@ class Ledger:
         return merged
 
 
+def _leading(choices: Choices) -> Scale | None:
+    """That of the energy or, with none, of the first label whose unit follows from it."""
+    return next((choice.scale for choice in choices.labels if choice.scale), None)
+
+
 def _say_choice(choice: Choice, use: _Use) -> None:
     label, key, others = choice.label, choice.key, choice.others
-    if others:
+    for unfit in choice.unfit:
+        warn(
+            f"{use}: `{unfit}` is not used, as the {label} must be {_COUNTS[label]}. Mend it, or "
+            f"rename it if it is no {label}."
+        )
+    as_virial = choice.scale and choice.scale.quantity == "virial"
+    if as_virial and key and is_stress(key) and not is_virial(key):
+        warn(
+            f"{use}: `{key}` is named as the virial, so it is divided by −V. If it is a stress, "
+            f"name it with {setting_for(label, key)} instead."
+        )
+    if choice.why == "several":
+        warn(f"{use}: {several_keys(label, others)}.")
+    elif others:
         setting = f"{setting_for(label, others[0])} under the dataset"
         if key is None:
             warn(

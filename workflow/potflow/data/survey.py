@@ -36,6 +36,7 @@ class Sample(NamedTuple):
     coordination: float
     force: float  # the root mean square of a component, and likewise for stress
     stress: float
+    volume: float  # for each atom
     slope: float  # the change of energy to the next frame, over the work of the forces
 
 
@@ -121,6 +122,7 @@ def _sample(structure: Structure, following: Structure | None) -> Sample:
         *_packing(structure),
         size(structure.forces),
         size(structure.stress),
+        abs(float(np.linalg.det(structure.cell))) / len(structure.numbers) or np.nan,
         _slope(structure, following) if following else np.nan,
     )
 

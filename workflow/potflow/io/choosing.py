@@ -1,14 +1,21 @@
 """Chooses which of a frame's keys give its energy, forces and stress, and in which units."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from potflow.io.labels import Labels
-from potflow.io.lookalikes import PLAIN_NAMES, is_gradient, is_virial, likeness, without_free
+from potflow.io.lookalikes import (
+    PLAIN_NAMES,
+    is_gradient,
+    is_stress,
+    is_virial,
+    likeness,
+    without_free,
+)
 from potflow.io.raw import Dialect, RawFrame
 from potflow.io.scales import Scale, scale_of
-from potflow.io.values import count_numbers
+from potflow.io.values import count_numbers, is_mostly_numbers
 
 LABELS = ("energy", "forces", "stress")
 
@@ -16,8 +23,10 @@ LABELS = ("energy", "forces", "stress")
 class Choice(NamedTuple):
     """How one label is read. With no `key`, the frame does not give it.
 
-    `why` is named (by the user), plain, free (the free energy, over the plain name) or only.
-    `others` are the keys that look like this label too, and are not used.
+    `why` is named (by the user), plain, free (the free energy, over the plain name) or only;
+    or several, if there is no `key` for that reason.
+    `others` are the keys that look like this label too, and are not used. `unfit` have a usual
+    name for it, but the wrong count of numbers.
     """
 
     label: str
@@ -25,10 +34,16 @@ class Choice(NamedTuple):
     why: str = ""
     scale: Scale | None = None
     others: tuple[str, ...] = ()
+    unfit: tuple[str, ...] = ()
 
     @property
     def sign(self) -> int:
         return -1 if self.label == "forces" and is_gradient(self.key or "") else 1
+
+
+class _Found(NamedTuple):
+    keys: tuple[str, ...] = ()
+    unfit: tuple[str, ...] = ()
 
 
 class Choices(NamedTuple):
@@ -50,7 +65,7 @@ def choose(frame: RawFrame, labels: Labels, has_volume: bool) -> Choices:
         _matching("energy", frame.info, (1,), frame.dialect, labels),
         _matching("forces", frame.arrays, (3 * frame.size,), frame.dialect, labels),
         # Without a volume there is no stress, whatever the code printed.
-        _matching("stress", frame.info, (6, 9), frame.dialect, labels) if has_volume else (),
+        _matching("stress", frame.info, (6, 9), frame.dialect, labels) if has_volume else _Found(),
     )
     return _choices(*found, frame.dialect, labels)
 
@@ -60,14 +75,31 @@ def setting_for(label: str, key: str) -> str:
     return f"`keys: {{{'virial' if label == 'stress' and is_virial(key) else label}: {key}}}`"
 
 
+def several_keys(label: str, keys: Sequence[str]) -> str:
+    return (
+        f"several keys could be the {label}: {', '.join(keys)}. "
+        f"Choose one with {setting_for(label, keys[0])} under the dataset"
+    )
+
+
 def _matching(
     label: str, values: Mapping[str, Any], sizes: tuple[int, ...], dialect: Dialect, labels: Labels
-) -> tuple[str, ...]:
+) -> _Found:
     """A named or plain key counts whatever it holds, so that a faulty value is refused."""
     if not values or label in labels.ignore:
-        return ()
+        return _Found()
     sure, possible = _by_name(label, tuple(values), dialect, labels)
-    return sure + tuple(key for key in possible if count_numbers(values[key]) in sizes)
+    if not possible:
+        return _Found(sure)
+    fitting = tuple(key for key in possible if count_numbers(values[key]) in sizes)
+    rest = (key for key in possible if not sure and key not in fitting)
+    return _Found(sure + fitting, tuple(key for key in rest if _is_unfit(label, key, values[key])))
+
+
+def _is_unfit(label: str, key: str, value: Any) -> bool:
+    # A longer list of energies is of atoms or orbitals. Two numbers are one with a decimal comma.
+    is_list = label == "energy" and count_numbers(value) > 2
+    return likeness(label, key) == "usual" and is_mostly_numbers(value) and not is_list
 
 
 @lru_cache(maxsize=1 << 10)
@@ -88,17 +120,19 @@ def _plain_names(label: str, dialect: Dialect) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1 << 10)
 def _choices(
-    energies: tuple[str, ...],
-    forces: tuple[str, ...],
-    stresses: tuple[str, ...],
-    dialect: Dialect,
-    labels: Labels,
+    of_energy: _Found, of_forces: _Found, of_stress: _Found, dialect: Dialect, labels: Labels
 ) -> Choices:
+    energies, forces = of_energy.keys, of_forces.keys
     if dialect.by_level:
         energies, forces = _of_one_level(energies, forces, dialect, labels)
     force = _pick("forces", forces, dialect, labels, False)
     energy = _pick("energy", energies, dialect, labels, has_forces=force.key is not None)
-    stress = _pick("stress", stresses, dialect, labels, False)
+    stress = _pick("stress", of_stress.keys, dialect, labels, False)
+    if (key := stress.key) and "stress" in labels.keys and is_virial(key) and not is_stress(key):
+        raise ValueError(
+            f"`{key}` is named as the stress, but a virial is −V times that. Name it with "
+            f"{setting_for('stress', key)} instead. If it does hold a stress, rename it"
+        )
 
     def scaled(choice: Choice) -> Choice:
         if choice.key is None:
@@ -107,7 +141,8 @@ def _choices(
         quantity = "virial" if choice.label == "stress" and virial else choice.label
         return choice._replace(scale=scale_of(quantity, choice.key, energy.key, dialect, labels))
 
-    chosen = [scaled(choice) for choice in (energy, force, stress)]
+    pairs = (energy, of_energy), (force, of_forces), (stress, of_stress)
+    chosen = [scaled(choice)._replace(unfit=found.unfit) for choice, found in pairs]
     length = scale_of("length", None, None, dialect, labels)
     return Choices(dialect.name, dialect.unsure, length, *chosen)
 
@@ -141,11 +176,12 @@ def _pick(
     usual = [key for key in usual if key not in twins or key == plain]
     if not plain and len(usual) != 1:
         if usual and labels.required:
-            raise ValueError(
-                f"several keys could be the {label}: {', '.join(usual)}. "
-                f"Choose one with {setting_for(label, usual[0])} under the dataset"
-            )
-        return Choice(label, others=keys)
+            raise ValueError(several_keys(label, usual))
+        return (
+            Choice(label, why="several", others=tuple(usual))
+            if usual
+            else Choice(label, others=keys)
+        )
     key, others = plain or usual[0], tuple(key for key in usual if plain and key != plain)
     # Forces are the gradient of the free energy, not of the energy at zero smearing.
     for free in (free for free, twin in twins.items() if twin == key):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from potflow.errors import PotflowError
-from potflow.io.choosing import Choice, Choices, choose, find_key, setting_for
+from potflow.io.choosing import Choice, Choices, choose, find_key, setting_for, several_keys
 from potflow.io.labels import Labels
 from potflow.io.limits import MAX_ATOMS
 from potflow.io.raw import FrameError, RawFrame, id_of
@@ -19,6 +19,7 @@ from potflow.structure import VOIGT, Floats, Structure
 _FLAT = 1e-9  # Å³: rounding leaves a flat cell a volume below this
 _NO_VIRIAL = -1e6  # what GPUMD writes in each component, for a frame that has none
 _GEOMETRY_KEYS = ("properties", "lattice", "pbc")
+_SHARES = "initial_charges"  # ASE's calculators take their sum for the total charge
 _REMARKS = {
     "config_type": ("config_type",),
     "charge": ("charge", "total_charge", "tot_charge"),
@@ -78,6 +79,10 @@ def no_energy(frame: RawFrame, choices: Choices, labels: Labels) -> PotflowError
     """The refusal for a frame that gave no energy, and should have."""
     if "energy" in labels.ignore:
         return FrameError(f"{frame.where}: has no forces or stress, and its energy is ignored.")
+    if choices.energy.why == "several":
+        return PotflowError(f"{frame.where}: {several_keys('energy', choices.energy.others)}.")
+    if frame.why_unlabelled and not choices.energy.others:
+        return _bad(frame, f"no energy, as {frame.why_unlabelled}")
     cause = f"no key `{labels.keys['energy']}`" if "energy" in labels.keys else "no energy"
     keys = [key for key in frame.info if key.lower() not in _GEOMETRY_KEYS]
     if not keys:
@@ -122,9 +127,11 @@ def _structure(
     remarks = _remarks(tuple(frame.info))
     if key := remarks.get("config_type"):
         structure.config_type = as_text(frame.info[key])
-    if (key := remarks.get("charge")) and count_numbers(frame.info[key]) == 1:
-        with suppress(ValueError):  # no label, and so no reason to refuse a frame
+    with suppress(ValueError):  # no label, and so no reason to refuse a frame
+        if (key := remarks.get("charge")) and count_numbers(frame.info[key]) == 1:
             structure.charge = float(_finite(frame.info[key], key, (1,))[0])
+        elif (shares := frame.arrays.get(_SHARES, frame.info.get(_SHARES))) is not None:
+            structure.charge = float(_finite(shares, _SHARES, (frame.size,)).sum())
     return structure
 
 

@@ -13,7 +13,7 @@ _SUGGESTIVE = {
 }
 # As in cut_off_energy and force_mask: a calculation's settings, a fit's, and other quantities.
 _ABOUT_A_LABEL = re.compile(
-    r"cut|(^|_)(tol|tolerance|thr|threshold|weights?|sigma|mask|std|var|variance|uncertainty|err"
+    r"cut|^unit|units?_?$|(^|_)(tol|tolerance|thr|threshold|weights?|sigma|mask|std|var|variance|uncertainty|err"
     r"|error|units?|kin|kinetic|fermi|homo|lumo|band|field|norm|max)(_|$)"
 )
 # These may be what someone wants to train on, but are no total energy with its derivatives.
@@ -48,6 +48,10 @@ def is_gradient(name: str) -> bool:
 
 def is_virial(name: str) -> bool:
     return "virial" in name.lower()
+
+
+def is_stress(name: str) -> bool:
+    return "stress" in name.lower()
 
 
 def without_free(name: str) -> str | None:

@@ -11,12 +11,15 @@ _DATA = re.compile(
     r"|^vasprun.*\.xml$",
     re.IGNORECASE,
 )
+_LIKELY_DATA = re.compile(
+    r"\.(db|h5|hdf5?|data|tfr|castep|xsf|lammpstrj|dump)$|^input\.data|^outcar", re.IGNORECASE
+)
 _HIDDEN = re.compile(r"(^|/)\.(?!\.?(/|$))")
 _NOTE = re.compile(r"readme|licen[cs]e|copying|citation", re.IGNORECASE)
 _BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|tmp|part|partial|swp)(-\d+)?)$", re.IGNORECASE)
 _CLUTTER = re.compile(
     r"\.(txt|md|rst|pdf|png|jpe?g|svg|html|ya?ml|toml|py|sh|slurm|ipynb|err)$"
-    r"|^(thumbs\.db|desktop\.ini|slurm-\d+\.out)$"
+    r"|^(thumbs\.db|desktop\.ini|slurm-\d+\.out|vasp\.(out|log))$"
     # What VASP and CP2K need or leave beside their results.
     r"|^(incar|poscar|potcar|kpoints|contcar|xdatcar|wavecar|chg|chgcar|doscar|eigenval|ibzkpt"
     r"|oszicar|pcdat|report|procar|locpot|vaspout\.h5)$|\.(inp|restart|wfn|cube)(\.bak-\d+)?$",
@@ -35,6 +38,11 @@ def _last(path: str) -> str:
 def promises_data(path: str) -> bool:
     """Whether it is an error if this file of a folder or archive cannot be read."""
     return bool(_DATA.search(_last(path))) and not _is_hidden(path)
+
+
+def suggests_data(path: str) -> bool:
+    """Whether it is an error if this file is empty. With other content, it may be anything."""
+    return bool(_LIKELY_DATA.search(_last(path))) and not (is_clutter(path) or is_backup(path))
 
 
 def is_note(path: str) -> bool:

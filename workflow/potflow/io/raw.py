@@ -58,6 +58,7 @@ class RawFrame:
     arrays: Mapping[str, Any] = field(default_factory=dict)
     converged: bool = True
     line: int | None = None
+    why_unlabelled: str | None = None  # with the remedy, if its format knows
 
     @property
     def size(self) -> int:

@@ -13,6 +13,7 @@ from potflow.io.frames import Frame
 from potflow.io.labels import Labels
 from potflow.io.member import Kept, Member, Scratch
 from potflow.io.raw import Fault, FrameError, RawFrame
+from potflow.io.remarks import Remarks
 from potflow.io.sources import SourceFile
 from potflow.io.twins import Twins
 
@@ -24,7 +25,7 @@ def read_frames(
 ) -> Iterator[tuple[int, AnyFrame]]:
     """Each frame, after the place of its file in `files`. Those of bundles come last."""
     bundles: _Bundles = defaultdict(list)
-    twins = Twins()
+    twins, remarks = Twins(), Remarks()
     with Scratch() as scratch:
         for origin, file in enumerate(files):
             for member in read_members(file.path, file.name, scratch, threads, passed_over):
@@ -34,10 +35,13 @@ def read_frames(
                 frames = _faults_in_line(_frames_of(member, file, passed_over), member.name)
                 for frame in twins.without_copies(frames, member.place, file.insisted):
                     yield origin, frame
-        for kind in registry.BUNDLE_FORMATS:
-            for (own, place), members in bundles.items():
-                if own is kind:
-                    yield from _bundle_frames(kind, place, members, files, twins)
+        try:
+            for kind in registry.BUNDLE_FORMATS:
+                for (own, place), members in bundles.items():
+                    if own is kind:
+                        yield from _bundle_frames(kind, place, members, files, twins, remarks)
+        finally:
+            remarks.say()  # also ahead of a refusal, which they may explain
     twins.say()
 
 
@@ -45,11 +49,13 @@ def _frames_of(
     member: Member, file: SourceFile, passed_over: Callable[[str], None]
 ) -> Iterator[AnyFrame]:
     kind = registry.format_of(member)
-    if kind is None and (member.name == file.name or names.promises_data(_last(member.place))):
+    name = _last(member.place)
+    lost = not member.head.strip() and names.suggests_data(name)
+    if kind is None and (member.name == file.name or names.promises_data(name) or lost):
         kind = registry.last_resort(member)
     if kind:
         yield from kind.read(member)
-    elif member.head.strip() and not names.is_clutter(_last(member.place)):
+    elif member.head.strip() and not names.is_clutter(name):
         passed_over(member.name)
 
 
@@ -63,20 +69,21 @@ def _bundle_frames(
     members: list[tuple[int, Kept]],
     files: Sequence[SourceFile],
     twins: Twins,
+    remarks: Remarks,
 ) -> Iterator[tuple[int, AnyFrame]]:
     members.sort(key=lambda member: member[1].place)
     kept = [member for _, member in members]
     origins = {member.name: origin for origin, member in members}
     insisted = any(files[origin].insisted for origin in origins.values())
     last = kind is registry.BUNDLE_FORMATS[-1]
-    frames = _faults_in_line(_lazily(kind, kept), kept[0].name)
+    frames = _faults_in_line(_lazily(kind, kept, remarks), kept[0].name)
     for name, own in groupby(frames, lambda frame: frame.file):
         for frame in twins.without_copies(own, f"{place}/{_last(name)}", insisted, last):
             yield origins.get(name, members[0][0]), frame
 
 
-def _lazily(kind: BundleFormat, members: Sequence[Kept]) -> Iterator[AnyFrame]:
-    yield from kind.read(members)
+def _lazily(kind: BundleFormat, members: Sequence[Kept], remarks: Remarks) -> Iterator[AnyFrame]:
+    yield from kind.read(members, remarks)
 
 
 def _faults_in_line(frames: Iterable[AnyFrame], file: str) -> Iterator[AnyFrame]:

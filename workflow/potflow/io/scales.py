@@ -13,7 +13,10 @@ _POWERS_OF_LENGTH = {"forces": 1, "stress": 3, "virial": 0}
 
 
 class Scale(NamedTuple):
-    """`size` takes a value to eV and Å. `overruled` is the config's unit, if it was not used."""
+    """`size` takes a value to eV and Å.
+
+    `overruled` is the config's unit if the file's is used, or the format's if the config's is.
+    """
 
     quantity: str
     unit: str
@@ -41,13 +44,16 @@ def scale_of(
             agrees = given is None or math.isclose(unit_size(kind, given), size)
             return Scale(quantity, stated, size, "file", None if agrees else given)
     if given:
-        return Scale(quantity, given, unit_size(kind, given), "config")
+        size, usual = unit_size(kind, given), dialect.usual.get(quantity)
+        differs = usual and not dialect.unsure and not math.isclose(unit_size(kind, usual), size)
+        return Scale(quantity, given, size, "config", usual if differs else None)
     if quantity in _POWERS_OF_LENGTH:
         energy = scale_of("energy", energy_key, None, dialect, labels)
         length, power = scale_of("length", None, None, dialect, labels), _POWERS_OF_LENGTH[quantity]
         unit = energy.unit + {0: "", 1: f"/{length.unit}", 3: f"/{length.unit}^3"}[power]
         # Hartree goes with Bohr as often as with Å.
-        unsaid = power and energy.by == "file" and energy.size != 1 and length.by == "custom"
+        no_length = length.by == "custom" and "length" not in dialect.usual
+        unsaid = power and energy.by == "file" and energy.size != 1 and no_length
         return Scale(
             quantity, unit, energy.size / length.size**power, "guess" if unsaid else energy.by
         )

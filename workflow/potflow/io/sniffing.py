@@ -17,6 +17,8 @@ def is_data(path: Path) -> bool:
         return False
     try:
         with Scratch() as scratch, open_member(path, str(path), scratch) as member:
+            if not member.head.strip() and names.suggests_data(path.name):
+                return True  # to be refused
             if is_archive(member.head):
                 # Documents and model files are zip archives too.
                 return not member.head.startswith(b"PK") or "." not in path.name

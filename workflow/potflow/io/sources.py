@@ -13,6 +13,7 @@ from potflow.errors import PotflowError, warn
 from potflow.files import digest
 from potflow.io import names
 from potflow.io.compression import unreadable
+from potflow.io.formats import deepmd
 from potflow.io.names import DOWNLOADS
 from potflow.io.sniffing import companions, is_data
 
@@ -88,6 +89,8 @@ def _files_of(
     unchecked = source.model_copy(update={"sha256": None})
     for path in matched if wanted is is_data else ():
         yield from ((other, unchecked) for other in companions(path))
+    for folder in {path.parent for path in in_folders} if wanted is is_data else ():
+        yield from ((other, unchecked) for other in deepmd.shared_by_set(folder))
 
 
 def _agreed(path: Path, first: Source, second: Source) -> Source:
@@ -137,17 +140,27 @@ def _expand(
                 continue
             if wanted(path):
                 in_folders.append(path)
-            elif not names.is_clutter(path.name) and (not path.is_file() or path.stat().st_size):
+            elif _is_missed(path):
                 passed_over(str(path))
     # As in `run/*`, which also matches the README, and what the run started from.
-    others = [path for path in matched if _is_aside(path.name) and not wanted(path)]
+    everything = _literal(pattern).name in ("*", "**", "*.*")
+    others = [path for path in matched if (everything or _is_aside(path.name)) and not wanted(path)]
     if in_folders or len(others) < len(matched):
         matched = sorted(set(matched) - set(others))
+        # `**` matches the folders too, which have told of these.
+        for path in others if _literal(pattern).name != "**" else ():
+            if not _is_aside(path.name) and _is_missed(path):
+                passed_over(str(path))
     if not (matched or in_folders):
         raise PotflowError(
             f"{pattern}: the folder is empty, or holds no file that potflow reads. Check the path."
         )
     return matched, in_folders
+
+
+def _is_missed(path: Path) -> bool:
+    """Whether the user should hear that it was not read."""
+    return not names.is_clutter(path.name) and (not path.is_file() or path.stat().st_size > 0)
 
 
 def _is_aside(name: str) -> bool:

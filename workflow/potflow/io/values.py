@@ -92,6 +92,14 @@ def count_numbers(value: Any) -> int:
     return array.size if array.dtype.kind in "fiu" else 0
 
 
+def is_mostly_numbers(value: Any) -> bool:
+    """Whether it was meant as numbers, though some may be garbled."""
+    if isinstance(value, bytes | str):
+        words = words_of(value)
+        return 2 * sum(bool(_NUMERIC.fullmatch(word)) for word in words) > len(words)
+    return count_numbers(value) > 0
+
+
 def parse_elements(words: Iterable[bytes]) -> NDArray[np.uint8]:
     """From symbols in any letter case, or atomic numbers."""
     try:

@@ -1,9 +1,10 @@
 """HDF5 files of ANI-1, ANI-1x, ANI-1ccx and ANI-2x: a group for each molecule, formula or size."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from potflow.io.compression import damaged
 from potflow.io.formats import hdf5
 from potflow.io.formats.layout import layout_of
 from potflow.io.formats.stacked import stacked_frames
+from potflow.io.formats.stated import dialect_of
 from potflow.io.lookalikes import likeness
 from potflow.io.member import Member
 from potflow.io.raw import Dialect, Fault, FrameError, RawFrame, at
 from potflow.io.values import as_text
 
-_ANI = Dialect("ANI", stated={"energy": "Hartree", "length": "Å"}, own_keys={"energy": "energies"})
+_ANI = Dialect("ANI", usual={"energy": "Hartree", "length": "Å"}, own_keys={"energy": "energies"})
+_NOT_HARTREE = re.compile("ev|kcal|kj|ry", re.IGNORECASE)
 _POSITIONS = "coordinates"
 _ELEMENTS = {"species", "atomic_numbers"}
 _HIGH_ENERGY = ("coordinatesHE", "energiesHE")
@@ -45,11 +48,9 @@ def read(member: Member) -> Iterator[RawFrame | Fault]:
             raise damaged(member.name, error) from None
 
 
-def _frames(
-    groups: Iterable[tuple[str, dict[str, hdf5.Dataset]]], file: str
-) -> Iterator[RawFrame | Fault]:
+def _frames(groups: Iterable[hdf5.Group], file: str) -> Iterator[RawFrame | Fault]:
     number = high = 0
-    for group, datasets in groups:
+    for group, datasets, attributes in groups:
         if high_energy := datasets.get(_HIGH_ENERGY[0]):
             high += sum(high_energy.shape[:1])
         positions = datasets.get(_POSITIONS)
@@ -59,7 +60,7 @@ def _frames(
         if not (positions and datasets.keys() & _ELEMENTS):
             raise _not_ani(f"{at(file, number)}: group `{group}` has {', '.join(datasets)}")
         columns = {key: own for key, own in datasets.items() if key not in _UNREAD}
-        dialect = _dialect(tuple(columns), _units(columns))
+        dialect = _dialect(reduce(dialect_of, attributes, _ANI), tuple(columns), _units(columns))
         try:
             layout = layout_of(columns, dialect)
             if layout.misfits:
@@ -100,12 +101,16 @@ def _units(columns: Mapping[str, hdf5.Dataset]) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=64)
-def _dialect(keys: tuple[str, ...], units: tuple[tuple[str, str], ...]) -> Dialect:
+def _dialect(outer: Dialect, keys: tuple[str, ...], units: tuple[tuple[str, str], ...]) -> Dialect:
     by_key = dict(units)
+    length = {"length": by_key.pop(_POSITIONS)} if _POSITIONS in by_key else {}
+    said = [*outer.stated.values(), *by_key.values()]
     return replace(
-        _ANI,
-        stated={**_ANI.stated, "length": by_key.pop(_POSITIONS, "Å")},
-        stated_by_key=by_key,
+        outer,
+        stated={**outer.stated, **length},
+        stated_by_key={**outer.stated_by_key, **by_key},
+        # Beside forces in eV/Å, an energy with no unit is hardly in Hartree.
+        unsure=outer.unsure or any(_NOT_HARTREE.search(unit) for unit in said),
         aside=frozenset(key for key in keys if key.endswith((".corr_energy", "-corrections"))),
         by_level=any(key.endswith((".energy", ".energies", ".forces")) for key in keys),
     )

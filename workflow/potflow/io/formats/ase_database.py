@@ -119,5 +119,6 @@ def _frame(name: str, number: int, dialect: Dialect, row: Mapping[str, Any]) -> 
         "calculator": {key: _array(row.get(key)) for key in RESULTS},
         "key": _unpacked(row.get("key_value_pairs")),
         "data": with_arrays(_unpacked(row.get("data"))),
+        "atoms": {"initial_charges": _array(row.get("initial_charges"))},
     }
     return stored_frame(name, number, dialect, atoms, groups)

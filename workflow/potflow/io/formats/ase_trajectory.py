@@ -93,4 +93,6 @@ def _frame(
     held = item.get("calculator.", {})
     results = {key: file.value(held, key) for key in RESULTS if key in held or f"{key}." in held}
     groups = {"calculator": results, "info": item.get("info", {})}
+    if "charges." in item:
+        groups["atoms"] = {"initial_charges": file.value(item, "charges")}
     return stored_frame(name, number, _DIALECT, atoms, groups)

@@ -16,6 +16,7 @@ from potflow.io.formats.deepmd_tables import Misfit, Rows, count_lines, lines_of
 from potflow.io.limits import MAX_ATOMS
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Dialect, Fault, FrameError, RawFrame, at
+from potflow.io.remarks import Remarks
 from potflow.io.values import parse_elements, parse_floats, to_floats
 
 _DEEPMD = Dialect(
@@ -28,6 +29,7 @@ _FILE = re.compile(
     rf"|(?P<text>type|type_map|{_OF_FRAMES})\.raw|nopbc)",
     re.IGNORECASE | re.DOTALL,
 )
+_SHARED = ("type.raw", "type_map.raw", "nopbc")
 _VIRTUAL = -1
 
 
@@ -50,7 +52,19 @@ def companions(member: Member) -> Iterator[Path]:
             yield path
 
 
-def read(members: Sequence[Kept]) -> Iterator[RawFrame | Fault]:
+def shared_by_set(folder: Path) -> list[Path]:
+    """If `folder` is a set, the files above it that give its elements and periodicity."""
+    if not _is_set(folder.resolve()):
+        return []
+    above = folder.parent if _is_set(folder) else folder / ".."
+    return [p for p in sorted(above.glob("*")) if names.uncompressed(p.name).lower() in _SHARED]
+
+
+def _is_set(path: Path) -> bool:
+    return path.name.lower().startswith("set.") and any(path.glob("[cC][oO][oO][rR][dD].*"))
+
+
+def read(members: Sequence[Kept], remarks: Remarks) -> Iterator[RawFrame | Fault]:
     sets: dict[str, dict[str, Kept]] = defaultdict(dict)
     for member in members:
         match = _FILE.fullmatch(member.place)
@@ -67,19 +81,26 @@ def read(members: Sequence[Kept]) -> Iterator[RawFrame | Fault]:
     # Sets are made from the raw files, which are often left beside them.
     parts = {f"{file}/{name}": files for name, files in sets.items()} or {file: top}
     mixed = any(_MIXED in files for files in parts.values())
-    number = 0
+    # A frame's number in its system counts the sets before it, so without those it has none.
+    apart = bool(sets) and any(
+        path.name not in sets and _is_set(path)
+        for path in top["type"].path.parent.glob("[sS][eE][tT].*")
+    )
+    total = 0
     for part, files in parts.items():
+        name, first = (part, total) if apart else (file, 0)
         tables = system.tables(part, files, mixed, ".npy" if sets else ".raw")
         for row in zip(*(table.rows for table in tables.values()), strict=True):
+            number = total - first
             try:
-                yield system.frame(number, dict(zip(tables, row, strict=True)))
+                yield system.frame(name, number, dict(zip(tables, row, strict=True)))
             except ValueError as error:
-                yield Fault(file, number, f"{at(file, number)}: {error}.")
-            number += 1
-    if not number:
+                yield Fault(name, number, f"{at(name, number)}: {error}.")
+            total += 1
+    if not total:
         raise FrameError(f"{file}: holds no frame. Remove it, or copy it again.")
-    if sets and "coord" in top and (raw := count_lines(top["coord"], 3 * system.size)) != number:
-        warn(f"{file}: its sets have {number} frames, and are read, but coord.raw has {raw}.")
+    if sets and "coord" in top and (raw := count_lines(top["coord"], 3 * system.size)) != total:
+        warn(f"{file}: its sets have {total} frames, and are read, but coord.raw has {raw}.")
 
 
 class _System:
@@ -125,7 +146,7 @@ class _System:
                 )
         return tables
 
-    def frame(self, number: int, row: dict[str, Any]) -> RawFrame:
+    def frame(self, file: str, number: int, row: dict[str, Any]) -> RawFrame:
         for value in row.values():
             if isinstance(value, Misfit):
                 raise ValueError(f"{value.cause}. Check that row, and type.raw")
@@ -139,7 +160,7 @@ class _System:
         info = {key: value for key, value in row.items() if key in ("energy", "virial")}
         arrays = {"force": row["force"]} if "force" in row else {}
         geometry = numbers, row["coord"], row.get("box"), self._periodic
-        return RawFrame(self._file, number, _DEEPMD, *geometry, info, arrays)
+        return RawFrame(file, number, _DEEPMD, *geometry, info, arrays)
 
     def _elements(self, types: NDArray[np.float64], source: str) -> NDArray[np.uint8]:
         """Only the types in use need be elements."""

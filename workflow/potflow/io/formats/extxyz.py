@@ -21,6 +21,7 @@ from potflow.io.values import (
     Words,
     as_text,
     count_numbers,
+    is_mostly_numbers,
     parse_elements,
     to_floats,
     words_of,
@@ -33,6 +34,7 @@ _CP2K_STAMP = re.compile(rb"\bi = +\d+, (time = +\S+, )?E = ")
 _PLAIN_COLUMNS = b"species:S:1:pos:R:3"
 _SPECIES = ("species", "Z", "symbols", "element", "numbers")
 _POSITIONS = ("pos", "positions")
+_CELLS = ("cell", "box", "unit_cell", "lattice_vectors", "cell_vectors")
 _X_OF_FORCES = re.compile(r"(f|forces?)[_.]?x", re.IGNORECASE)
 _UNASSIGNED_CELL = re.compile(rb"(?<![\w=\"])lattice[\s:]++\"?[-+.\d]+[\s,]+[-+.\d]", re.IGNORECASE)
 _LIKELY_TYPE_COUNTS = (2, 3, 4)
@@ -135,9 +137,16 @@ def _elements(columns: Mapping[str, Words], species: str) -> NDArray[np.uint8]:
 def _cell(info: Mapping[str, bytes]) -> bytes | Floats | None:
     if lattice := find_key(info, "Lattice"):
         return info[lattice]
-    # Under these names, a file may hold anything.
-    if not (key := find_key(info, "cell", "box")) or count_numbers(info[key]) not in (3, 6, 9):
+    if not (key := find_key(info, *_CELLS)):
         return None
+    if count_numbers(info[key]) not in (3, 6, 9):
+        # Under these names, a file may also hold a word or an index.
+        is_name = len(words_of(info[key])) == 1 and b"." not in info[key]
+        if is_name or not is_mostly_numbers(info[key]) or not any(_pbc(info) or [True]):
+            return None
+        raise ValueError(
+            f"`{key}` is not 3, 6 or 9 numbers. Mend it, or rename it if it is no cell"
+        )
     values = to_floats(info[key], f"`{key}`")
     if len(values) == 6 and not (
         values.min() > 0 and 20 < min(values[3:]) <= max(values[3:]) < 160

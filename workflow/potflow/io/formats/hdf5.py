@@ -3,13 +3,14 @@
 import math
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from potflow.io.compression import BUFFER_BYTES
 from potflow.io.formats.columns import Sliced
 from potflow.io.formats.hdf5_heaps import GuardedFile
+from potflow.io.values import as_text
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 # h5py picks among these by where in the library the damage was met.
@@ -43,8 +44,8 @@ class Dataset(Sliced):
         return map(_as_text, super().rows())
 
     def unit(self) -> Any:
-        attributes = self._dataset.attrs
-        return next((attributes[key] for key in ("units", "unit") if key in attributes), None)
+        stated = _unit_attributes(self._dataset)
+        return next((stated[key] for key in stated if key.lower() in ("units", "unit")), None)
 
     def _check_stored(self) -> None:
         """What was never written would be read as zeros, and as many as the shape may claim."""
@@ -68,28 +69,41 @@ class Dataset(Sliced):
                     self._file.check_lengths(start, size, BUFFER_BYTES)
 
 
+class Group(NamedTuple):
+    """`units` has the attributes that may state a unit: the file's first, and its own last."""
+
+    path: str
+    datasets: dict[str, Dataset]
+    units: tuple[dict[str, str], ...]
+
+
+def _unit_attributes(item: Any) -> dict[str, str]:
+    keys = (key for key in item.attrs if "unit" in as_text(key).lower())
+    return {as_text(k): " ".join(map(as_text, np.ravel(item.attrs[k]).tolist())) for k in keys}
+
+
 def _as_text(value: Any) -> Any:
     return value.astype("S") if isinstance(value, np.ndarray) and value.dtype.hasobject else value
 
 
-def groups_of(path: Path) -> Generator[tuple[str, dict[str, Dataset]]]:
-    """The path and datasets of each group, once, in the order of their names."""
+def groups_of(path: Path) -> Generator[Group]:
+    """Each group, once, in the order of their names."""
     import h5py
 
     with GuardedFile(path) as file, h5py.File(file, "r") as root:
-        yield from _walk(root, file, set(), 0)
+        yield from _walk(root, file, set(), ())
 
 
 def _walk(
-    group: Any, file: GuardedFile, seen: set[int], depth: int
-) -> Iterator[tuple[str, dict[str, Dataset]]]:
+    group: Any, file: GuardedFile, seen: set[int], units: tuple[dict[str, str], ...]
+) -> Iterator[Group]:
     import h5py
 
     address = h5py.h5o.get_info(group.id).addr
     if address in seen:
         return
     seen.add(address)
-    if depth > _MAX_DEPTH:
+    if len(units) > _MAX_DEPTH:
         raise UnfitError(f"groups nested past the limit of {_MAX_DEPTH}. Flatten them")
     datasets, inner = {}, []
     for name in sorted(group):
@@ -104,9 +118,10 @@ def _walk(
                 raise _elsewhere(group, name, "stored in another file")
             if item.shape is not None:
                 datasets[name] = Dataset(item, file)
-    yield group.name, datasets
+    units = (*units, _unit_attributes(group))
+    yield Group(group.name, datasets, units)
     for name in inner:
-        yield from _walk(group[name], file, seen, depth + 1)
+        yield from _walk(group[name], file, seen, units)
 
 
 def _elsewhere(group: Any, name: str, what: str) -> UnfitError:

@@ -9,7 +9,7 @@ from potflow.errors import warn
 from potflow.io.archives import ZIP, open_zip
 from potflow.io.compression import DAMAGE, damaged, drain
 from potflow.io.formats.columns import Column
-from potflow.io.formats.layout import layout_of
+from potflow.io.formats.layout import GEOMETRY, layout_of
 from potflow.io.formats.npy import Npy
 from potflow.io.formats.stacked import stacked_frames
 from potflow.io.member import Member
@@ -28,6 +28,9 @@ _MD17 = Dialect("MD17", usual={"energy": "kcal/mol"}, own_keys=_SHORT_KEYS)
 _BARE_LONG = Dialect("npz", asks={"energy": "kcal/mol"}, own_keys=_LONG_KEYS)
 _BARE_SHORT = replace(_BARE_LONG, own_keys=_SHORT_KEYS)
 _SGDML = replace(_BARE_SHORT, name="sGDML")
+# Parts of the published sets are passed around with only these arrays, but so is other data.
+_LIKE_MD17 = replace(_MD17, name="npz with MD17's keys", unsure=True)
+_LIKE_RMD17 = replace(_LIKE_MD17, name="npz with rMD17's keys", own_keys=_LONG_KEYS)
 
 
 def recognises(member: Member) -> bool:
@@ -67,13 +70,23 @@ def _check_sums(archive: zipfile.ZipFile, name: str) -> None:
 
 
 def _dialect(columns: Mapping[str, Column]) -> Dialect:
+    def has_molecules_with(*keys: str) -> bool:
+        return columns.keys() >= set(keys) and not any(
+            key.lower() in GEOMETRY["cell"] for key in columns
+        )
+
     if "R" not in columns or {"nuclear_charges", "coords"} <= columns.keys():
-        return _RMD17 if "old_energies" in columns else _BARE_LONG
+        if "old_energies" in columns:
+            return _RMD17
+        alike = has_molecules_with("nuclear_charges", "coords", "energies", "forces")
+        return _LIKE_RMD17 if alike else _BARE_LONG
     if "old_energies" in columns:
         return replace(_RMD17, own_keys=_SHORT_KEYS)
     if columns.keys() & {"e_unit", "r_unit"}:
         return _SGDML
-    return _MD17 if columns.keys() >= {"theory", "name"} else _BARE_SHORT
+    if columns.keys() >= {"theory", "name"}:
+        return _MD17
+    return _LIKE_MD17 if has_molecules_with("z", "R", "E", "F") else _BARE_SHORT
 
 
 def _with_cell_in_columns(

@@ -13,6 +13,7 @@ from potflow.io import names
 from potflow.io.formats.tfrecord import records_of, tensors_of
 from potflow.io.member import HEAD_BYTES, Kept, Member
 from potflow.io.raw import Dialect, FrameError, RawFrame, at
+from potflow.io.remarks import Remarks
 
 # PiNN fits `s_data` to (1/V) dE/dstrain, in the unit of `e_data`: that is ASE's stress.
 _PINN = Dialect(
@@ -50,7 +51,7 @@ def companions(member: Member) -> Iterator[Path]:
             yield path
 
 
-def read(members: Sequence[Kept]) -> Iterator[RawFrame]:
+def read(members: Sequence[Kept], remarks: Remarks) -> Iterator[RawFrame]:
     by_suffix = {member.place[-4:].lower(): member for member in members}
     for suffix in set(_SUFFIXES) - by_suffix.keys():
         raise FrameError(

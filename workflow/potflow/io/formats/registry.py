@@ -23,6 +23,7 @@ from potflow.io.formats.cp2k import bundle as cp2k
 from potflow.io.frames import Frame
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Fault, FrameError, RawFrame
+from potflow.io.remarks import Remarks
 
 AnyFrame = Frame | RawFrame | Fault
 
@@ -48,7 +49,7 @@ class BundleFormat(Protocol):
     def companions(self, member: Member) -> Iterable[Path]:
         """The files that belong with this one, which lies on disk and was named by itself."""
 
-    def read(self, members: Sequence[Kept]) -> Iterable[AnyFrame]:
+    def read(self, members: Sequence[Kept], remarks: Remarks) -> Iterable[AnyFrame]:
         """`members` is sorted by place. A frame's `file` is the name of one, or of its folder."""
 
 

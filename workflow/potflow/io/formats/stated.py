@@ -10,15 +10,15 @@ from potflow.io.raw import Dialect
 from potflow.io.values import as_text
 from potflow.units import in_full, is_unit
 
-_UNIT_KEY = re.compile(r"(.+)[_-]units?|units?(?:[_-](.+))?", re.IGNORECASE)
+# As in energy_unit, EnergyUnit, "energy unit", energy(unit) and unit_of_energy.
+_UNIT_KEY = re.compile(r"(.+?)[_\W]?units?\W?|units?(?:\W|[_\W]?(?:of[_\W]?)?(.+))?", re.IGNORECASE)
 _QUANTITIES = {
-    "energy": "energy",
-    "e": "energy",
-    "forces": "forces",
-    "force": "forces",
+    **dict.fromkeys(("energy", "energies", "e"), "energy"),
+    **dict.fromkeys(("forces", "force", "f"), "forces"),
     "stress": "stress",
     "virial": "virial",
     **dict.fromkeys(("length", "distance", "pos", "position", "positions", "r"), "length"),
+    **dict.fromkeys(("coord", "coords", "coordinate", "coordinates"), "length"),
 }
 # Atomic units may or may not cover the positions, whose distances are checked in any case.
 _ATOMIC = {"energy": "Hartree", "forces": "Hartree/Bohr", "stress": "Hartree/Bohr^3"}
@@ -65,11 +65,11 @@ def _of_all(text: str) -> dict[str, str]:
     if system := _SYSTEMS.get(text.lower()):
         return system
     stated, named = {}, None
-    for word in re.findall(r"""[^\s,;:={}"']+""", text):
+    for word in re.findall(r"""[^\s,;:={}\[\]()"']+""", text):
         if word.lower() in _QUANTITIES:
             named = _QUANTITIES[word.lower()]
             continue
-        fitting = (q for q in ("energy", "length", "forces") if is_unit(q, in_full(word)))
+        fitting = (q for q in ("energy", "length", "forces", "stress") if is_unit(q, in_full(word)))
         if quantity := named or next(fitting, None):
             stated[quantity], named = in_full(word), None
     return stated

@@ -5,17 +5,17 @@ from contextlib import closing
 from itertools import groupby, islice
 from pathlib import Path
 
-from potflow.errors import note, warn
+from potflow.errors import warn
 from potflow.io.formats.cp2k.companions import companions_of
 from potflow.io.formats.cp2k.files import Folder, kind_of, sort_out
 from potflow.io.formats.cp2k.history import History
-from potflow.io.formats.cp2k.labels import Remarks
 from potflow.io.formats.cp2k.log import evaluations_of
 from potflow.io.formats.cp2k.points import single_point
 from potflow.io.formats.cp2k.run import Joiner
 from potflow.io.formats.cp2k.setup import SINGLE_POINTS
 from potflow.io.member import Kept, Member
 from potflow.io.raw import Fault, RawFrame, at
+from potflow.io.remarks import Remarks
 
 _REFUSED = {
     "forces": (
@@ -28,6 +28,10 @@ _REFUSED = {
     ),
     "copy": "these positions lie beside it a second time, packed otherwise. Keep one",
 }
+_KINETIC_STRESS = (
+    "not read, as the stress of MD includes the kinetic part and is no label. "
+    "FORCE_EVAL/PRINT/STRESS_TENSOR prints the potential part to the log"
+)
 _NOT_READ = {
     "cells": "CP2K's cells, which go with no positions. Name it NAME-1.cell for NAME-pos-1.xyz",
     "printout": (
@@ -45,20 +49,16 @@ def companions(member: Member) -> list[Path]:
     return companions_of(member)
 
 
-def read(members: Sequence[Kept]) -> Iterator[RawFrame | Fault]:
-    folder, remarks = sort_out(members), Remarks()
-    yield from _not_read(folder)
+def read(members: Sequence[Kept], remarks: Remarks) -> Iterator[RawFrame | Fault]:
+    folder = sort_out(members)
+    yield from _not_read(folder, remarks)
     with closing(History(folder.logs)) as history:
         with_steps = []
         for index, log in enumerate(folder.logs):
             with_steps.append((yield from _single_points(log, index, history, remarks)))
-        try:
-            for run in folder.runs:
-                yield from Joiner(run, history, remarks).frames()
-                history.close()
-        finally:
-            # Also ahead of a refusal, which they may explain.
-            remarks.say()
+        for run in folder.runs:
+            yield from Joiner(run, history, remarks).frames()
+            history.close()
     for index, (log, run_type) in enumerate(zip(folder.logs, with_steps, strict=True)):
         if run_type and index not in history.used:
             yield from _without_positions(log, *run_type, bool(folder.runs))
@@ -95,7 +95,7 @@ def _without_positions(log: Kept, run_type: str, number: int, others: bool) -> I
         )
 
 
-def _not_read(folder: Folder) -> Iterator[Fault]:
+def _not_read(folder: Folder, remarks: Remarks) -> Iterator[Fault]:
     for run in folder.runs:
         if run.cells and not run.cells_by_name:
             warn(
@@ -106,11 +106,8 @@ def _not_read(folder: Folder) -> Iterator[Fault]:
         if role in _REFUSED:
             yield Fault(file.name, 0, f"{at(file.name, 0)}: {_REFUSED[role]}.")
         elif role in _NOT_READ:
-            warn(f"{file.name}: not read: {_NOT_READ[role]}.")
+            remarks.add(file.name, f"not read: {_NOT_READ[role]}", of="files")
         elif role == "stress":
-            note(
-                f"{file.name}: not read, as the stress of MD includes the kinetic part and is no "
-                "label. FORCE_EVAL/PRINT/STRESS_TENSOR prints the potential part to the log."
-            )
+            remarks.add(file.name, _KINETIC_STRESS, grave=False, of="files")
         elif not folder.runs:
             warn(f"{file.name}: CP2K's {role}, with no positions (NAME-pos-1.xyz) beside them.")

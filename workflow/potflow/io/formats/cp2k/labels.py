@@ -1,19 +1,17 @@
 """Makes a frame of what CP2K's files say of one structure."""
 
-from collections import Counter
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from potflow.errors import note, warn
 from potflow.io.formats.cp2k.log import Evaluation
 from potflow.io.formats.cp2k.setup import Setup
+from potflow.io.formats.fixed import has_fixed_components
 from potflow.io.raw import Dialect, RawFrame
+from potflow.io.remarks import Remarks
 from potflow.structure import Floats
 
 _FIXED_ATOMS = (
-    "has atoms with a force of exactly zero, as CP2K prints for fixed atoms. That is not their "
+    "has components of force of exactly zero, as CP2K prints for fixed atoms. That is not their "
     "force, so the frame's forces are left out. To have them, compute it without FIXED_ATOMS"
 )
 _ROUGH_CELL = (
@@ -21,23 +19,6 @@ _ROUGH_CELL = (
     "digits in a run, print MOTION/PRINT/CELL"
 )
 _TWO_PERIODICITIES = "has one periodicity for CELL and another for POISSON. POISSON's is used"
-
-
-class Remarks:
-    """What holds for many frames is said once, of the first, with a count."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[bool, str]] = Counter()
-        self._first: dict[tuple[bool, str], str] = {}
-
-    def add(self, where: str, text: str, grave: bool = True) -> None:
-        self._counts[grave, text] += 1
-        self._first.setdefault((grave, text), where)
-
-    def say(self) -> None:
-        for (grave, text), count in self._counts.items():
-            more = f" {count} frames are like this." if count > 1 else ""
-            (warn if grave else note)(f"{self._first[grave, text]}: {text}.{more}")
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +47,7 @@ def add_labels(
         if logged.pressure is not None:
             info["stress"] = -logged.pressure
     frame.info = info
-    if forces is not None and _has_fixed_atoms(forces):
+    if forces is not None and has_fixed_components(forces, frame.positions):
         to.add(frame.where, _FIXED_ATOMS)
     elif forces is not None:
         frame.arrays = {"forces": forces}
@@ -88,9 +69,3 @@ def add_setup(frame: RawFrame, setup: Setup, with_cell: bool, to: Remarks) -> No
             to.add(frame.where, _ROUGH_CELL, grave=False)
     if frame.cell is not None:
         frame.pbc = setup.pbc
-
-
-def _has_fixed_atoms(forces: Floats) -> bool:
-    # A symmetry that leaves one atom no force leaves no net force either.
-    unbalanced = np.abs(forces.sum(axis=0)).max() > 1e-5
-    return bool(unbalanced and not forces.any(axis=1).all() and forces.all(axis=1).sum() > 1)

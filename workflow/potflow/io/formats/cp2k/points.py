@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from potflow.io.formats.cp2k.labels import Remarks, add_labels, add_setup, dialect_of
+from potflow.io.formats.cp2k.labels import add_labels, add_setup, dialect_of
 from potflow.io.formats.cp2k.log import Evaluation
 from potflow.io.raw import Fault, RawFrame, at
+from potflow.io.remarks import Remarks
 
 _UNENDED = "the log stops before the run's end, so labels may be missing. Check that it is whole"
 

@@ -8,13 +8,14 @@ import numpy as np
 from potflow.errors import warn
 from potflow.io.formats.cp2k.files import Run
 from potflow.io.formats.cp2k.history import History, agree
-from potflow.io.formats.cp2k.labels import Remarks, add_labels, add_setup, dialect_of
+from potflow.io.formats.cp2k.labels import add_labels, add_setup, dialect_of
 from potflow.io.formats.cp2k.log import Evaluation
 from potflow.io.formats.cp2k.setup import Setup
 from potflow.io.formats.cp2k.steps import Cursor, Steps, cell_steps, xyz_steps
 from potflow.io.formats.cp2k.xyz import Stamp, contents, elements_of, frames_of, stamp_of
 from potflow.io.frames import Frame
 from potflow.io.raw import Fault, FrameError, RawFrame, at
+from potflow.io.remarks import Remarks
 from potflow.structure import Floats
 
 _SAME_ENERGY = 1.5e-10  # Hartree: the last digit
