@@ -78,7 +78,7 @@ def test_a_smaller_training_part_is_a_subset_and_keeps_the_other_parts():
 
 def test_file_order_shards_and_cores_play_no_role(tmp_path, monkeypatch):
     def energies_by_part(source, **options):
-        decode_sources(source, **options)
+        decode_sources(source, check_energy_zeros=False, **options)
         catalogue = Catalogue.load(Path("decoded"))
         parts = assign_parts(catalogue, Split(**USUAL), "")
         return {part: catalogue.energies[rows].tolist() for part, rows in parts.items()}
