@@ -28,7 +28,7 @@ class InMemory(NamedTuple):
     """Frames from Python, in the place of a file."""
 
     name: str
-    frames: Iterable[RawFrame]
+    frames: Iterable[RawFrame | Fault]
 
 
 class Input(NamedTuple):

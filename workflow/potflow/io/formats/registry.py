@@ -7,16 +7,19 @@ from typing import Protocol
 
 from potflow.io.formats import (
     ani,
+    ase_bundle,
     ase_codes,
     ase_database,
     ase_geometry,
     ase_trajectory,
     deepmd,
+    lammps,
     npz,
     outcar,
     pinn,
     runner,
     vasprun,
+    xsf,
     xyz,
 )
 from potflow.io.formats.cp2k import bundle as cp2k
@@ -54,7 +57,7 @@ class BundleFormat(Protocol):
 
 
 # Bundles are tried first, as CP2K's files would pass for XYZ.
-BUNDLE_FORMATS: tuple[BundleFormat, ...] = (cp2k, pinn, deepmd)
+BUNDLE_FORMATS: tuple[BundleFormat, ...] = (cp2k, pinn, ase_bundle, deepmd)
 FORMATS: tuple[Format, ...] = (
     xyz,
     npz,
@@ -64,6 +67,8 @@ FORMATS: tuple[Format, ...] = (
     ase_database,
     ani,
     runner,
+    lammps,
+    xsf,
     ase_codes,
 )
 # Only for a file that the user named, as a folder's inputs would be taken for data.
@@ -71,8 +76,8 @@ FORMATS_WITHOUT_LABELS: tuple[Format, ...] = (ase_geometry,)
 
 _NAMES = (
     "extxyz, QM9, VASP, CP2K, ASE trajectories and databases, npz, ANI HDF5, DeePMD, RuNNer, "
-    "PiNN's TFRecords, and the logs of eight more codes. `ase convert` turns most others into "
-    "extxyz"
+    "PiNN's TFRecords, LAMMPS dumps, XSF, and the logs of eight more codes. `ase convert` turns "
+    "most others into extxyz"
 )
 _NOT_DATA = {
     rb"\s*$": "empty. Remove it, or copy it again",
@@ -103,6 +108,11 @@ def last_resort(member: Member) -> Format:
     for pattern, cause in _NOT_DATA.items():
         if re.match(pattern, head, re.IGNORECASE):
             raise FrameError(f"{member.name}: {cause}.")
+    # In a folder, these count as data only where they surely have labels.
+    if lammps.is_dump(member):
+        return lammps
+    if xsf.is_xsf(member):
+        return xsf
     if kind := next((kind for kind in FORMATS_WITHOUT_LABELS if kind.recognises(member)), None):
         return kind
     if member.place.lower().endswith("xyz") or re.match(rb"\s*\d+\s*\n", head):
