@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from potflow.cells import as_cell
 from potflow.config import Filter
 from potflow.data.catalogue import Catalogue
 from potflow.data.outliers import dress_distances
@@ -44,5 +45,6 @@ def apply_filters(catalogue: Catalogue, limits: Filter, where: str) -> Filtered:
 
 
 def write_dropped(path: Path, filtered: Filtered) -> None:
+    table = filtered.dropped.assign(id=filtered.dropped["id"].map(as_cell))
     with staged(path) as partial:
-        filtered.dropped.to_csv(partial, index=False)
+        table.to_csv(partial, index=False)

@@ -1,10 +1,12 @@
 """The links that need only the files: checksums, settings, and the summary."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from potflow.cells import from_cell
 from potflow.config import Source
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
@@ -15,7 +17,8 @@ from potflow.models.folder import read_description
 from potflow.pipeline.planning import sources_of
 from potflow.pipeline.verifying.links import Link, Run
 
-_NAMING = ("run", "seed", "part", "dataset")
+# The other columns of summary.csv hold names and swept settings.
+_METRIC = re.compile(r"structures\w*|\w+_(mae|rmse)")
 
 
 def sources(run: Run) -> Link:
@@ -80,11 +83,13 @@ def summary(run: Run) -> Link:
         return Link("summary", "unchecked", "there is no summary.csv")
     with path.open(encoding="utf-8", newline="") as stream:
         own = run.name, str(run.provenance["seed"])
-        rows = [row for row in csv.DictReader(stream) if (row["run"], row["seed"]) == own]
+        rows = [r for r in csv.DictReader(stream) if (from_cell(r["run"]), r["seed"]) == own]
     if not rows:
         return Link("summary", "unchecked", "summary.csv does not list this run")
     listed = {
-        row["part"]: {key: float(text) for key, text in row.items() if text and key not in _NAMING}
+        from_cell(row["part"]): {
+            key: float(text) for key, text in row.items() if text and _METRIC.fullmatch(key)
+        }
         for row in rows
     }
     metrics = run.metrics
