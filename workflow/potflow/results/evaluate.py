@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from potflow.cells import as_cell
 from potflow.data.batches import Part
 from potflow.data.catalogue import symbols
 from potflow.files import staged, write_arrays, write_json
@@ -83,6 +84,7 @@ def write_results(
 ) -> None:
     write_json(metrics, {name: metrics_of(scores.table) for name, scores in parts.items()})
     table = pd.concat([scores.table for scores in parts.values()])
+    table = table.assign(id=table["id"].map(as_cell), part=table["part"].map(as_cell))
     labelled = [column for column in ("forces_mae", "stress_mae") if table[column].notna().any()]
     with staged(predictions) as partial:
         table.to_csv(partial, columns=_COLUMNS + labelled, index=False)
@@ -91,5 +93,6 @@ def write_results(
         # Less the dress: on the scale of total energies, any model looks perfect.
         energies = scores.table[["energy", "energy_predicted"]].sub(scores.table["dress"], axis=0)
         points[f"energy:{name}"] = energies.dropna().to_numpy()
+        points[f"atoms:{name}"] = scores.table["atoms"][energies.notna().all(axis=1)].to_numpy()
         points |= {f"{label}:{name}": np.concatenate(p) for label, p in scores.points.items() if p}
     write_arrays(parity, points)

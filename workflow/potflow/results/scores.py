@@ -11,8 +11,8 @@ from potflow.models.potential import Potential, Prediction
 from potflow.models.predict import Predictor
 from potflow.structure import Floats
 
-# A parity plot shows no more, and a part's forces need not fit in memory.
-_MOST_POINTS = 30_000
+# Enough for a parity plot and a committee's error, and a part's forces need not fit in memory.
+_MOST_POINTS = 100_000
 _PER_STRUCTURE = [
     f"{label}_{what}" for label in ("forces", "stress") for what in ("mae", "mse", "zero_mae")
 ]
@@ -23,7 +23,8 @@ class Scores:
     """Of one part. `table` has a row for each structure, with NaN where there is nothing to say.
 
     `element_errors` is (2, elements): sums of absolute force errors, and counts of components.
-    `points` has (components, 2) for forces and for stress: an even sample of label and prediction.
+    `points` has (components, 2) for forces and for stress: label and prediction. Of a large part
+    it has a sample of whole atoms or tensors, which is the same for every model.
     """
 
     table: pd.DataFrame
@@ -39,10 +40,12 @@ def score(potential: Potential, predictor: Predictor, part: Part, name: str) -> 
     columns = {key: np.full(len(rows), np.nan) for key in ["energy_predicted", *_PER_STRUCTURE]}
     config_types = np.full(len(rows), "", dtype=object)
     scores = Scores(pd.DataFrame(), np.zeros((2, len(potential.dress.elements))))
-    strides = {
-        "forces": 1 + 3 * int(part.atoms[part.has("forces")].sum()) // _MOST_POINTS,
-        "stress": 1 + 6 * int(part.has("stress").sum()) // _MOST_POINTS,
+    components = {
+        "forces": 3 * int(part.atoms[part.has("forces")].sum()),
+        "stress": 6 * int(part.has("stress").sum()),
     }
+    # By lot: in a trajectory, a stride would meet the same few atoms of every frame.
+    lots = {label: np.random.default_rng(0) for label in components}
     start = 0
     for batch, predicted in predictor.batches(predictor.feed(Part(cache, rows[known]))):
         count = int(np.count_nonzero(batch.weights))
@@ -68,8 +71,8 @@ def score(potential: Potential, predictor: Predictor, part: Part, name: str) -> 
             errors = values - labels
             for what, each in ("mae", abs(errors)), ("mse", errors**2), ("zero_mae", abs(labels)):
                 columns[f"{label}_{what}"][places] = _means(each.mean(axis=1), owners, count)
-            every = slice(None, None, strides[label])
-            scores.points[label].append(np.stack([labels[every], values[every]], -1).reshape(-1, 2))
+            drawn = lots[label].random(len(labels)) * components[label] < _MOST_POINTS
+            scores.points[label].append(np.stack([labels[drawn], values[drawn]], -1).reshape(-1, 2))
     scores.table = pd.DataFrame(
         {
             "id": [text.decode() for text in cache.catalogue.ids[rows]],

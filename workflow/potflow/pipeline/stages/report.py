@@ -28,7 +28,7 @@ def _run_result(plan: Plan, job: Job) -> RunResult:
     parity: dict[str, dict[str, Any]] = {}
     for key, points in read_arrays(job.path(layout.PARITY)).items():
         label, _, part = key.partition(":")
-        if len(points):
+        if len(points) and label != "atoms":
             parity.setdefault(label, {})[part] = points
     return RunResult(
         name=name,
