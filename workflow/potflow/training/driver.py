@@ -11,6 +11,7 @@ import numpy as np
 from potflow.errors import PotflowError, note
 from potflow.training.agreement import agree, terms_of
 from potflow.training.arguments import Setup
+from potflow.training.bulletin import posted
 from potflow.training.checkpoints import Checkpoint
 from potflow.training.datasets import Datasets
 from potflow.training.debugging import Debugger
@@ -89,6 +90,8 @@ class Driver:
             silent = not self.team.cluster.is_chief
             progress = Progress(title, state.step, last_step, curves, self._log, silent)
             around.enter_context(closing(progress))
+            if folder and not silent:
+                around.enter_context(posted(state, last_step, folder.checkpoints))
             progress.log(f"{title}: training from step {state.step}")
             around.callback(setattr, self, "is_training", False)
             self.is_training = True
