@@ -26,6 +26,7 @@ wildcard_constraints:
     dataset=NAME_PATTERN,
     collection=NAME_PATTERN,
     cutoff="[0-9][0-9.e+-]*",
+    size="[0-9][0-9.e+-]*",
     run=NAME_PATTERN,
     seed="[0-9]+",
 

@@ -2,6 +2,7 @@ localrules:
     download,
     split,
     dress,
+    subset,
     report,
 
 
@@ -100,6 +101,32 @@ rule dress:
         potflow=flow.command,
     shell:
         "exec {params.potflow} dress {wildcards.dataset}" " --threads {threads} --log {log:q}"
+
+
+rule subset:
+    """Keep so many of the training part, within every larger subset, and fit their own dress."""
+    input:
+        flow.inputs("subset"),
+    output:
+        ids=layout.SUBSET_SPLIT,
+        dress=layout.SUBSET_DRESS,
+        receipt=layout.receipt("subset"),
+    log:
+        layout.log("subset"),
+    conda:
+        software.light_environment
+    container:
+        software.image
+    envmodules:
+        *software.modules,
+    resources:
+        **flow.resources("subset"),
+    params:
+        key=flow.key("subset"),
+        potflow=flow.command,
+    shell:
+        "exec {params.potflow} subset {wildcards.dataset} {wildcards.size}"
+        " --threads {threads} --log {log:q}"
 
 
 rule cache:

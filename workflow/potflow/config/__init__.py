@@ -1,13 +1,16 @@
 """The config's schema: the one home of each default."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from potflow.config.datasets import PARTS, Dataset, Dressing, Filter, Split
+from potflow.config.lineage import lineage, settle_splits
 from potflow.config.runs import Model, Run, Training
 from potflow.config.software import Software
 from potflow.config.sources import DataSource, Interpretation, Keys, Source, Units
+from potflow.config.starts import link_starts
+from potflow.config.sweeps import expanded
 from potflow.config.values import NAME_PATTERN, Count, Name, Number, Section, Widths
 
 __all__ = [
@@ -23,6 +26,7 @@ __all__ = [
     "Keys",
     "Model",
     "Number",
+    "Run",
     "Source",
     "Split",
     "Training",
@@ -38,6 +42,11 @@ class Config(Section):
     )
     software: Software = Software()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_sweeps(cls, given: Any) -> Any:
+        return expanded(given) if isinstance(given, dict) else given
+
     @model_validator(mode="after")
     def _datasets_exist(self) -> Self:
         for name, run in self.runs.items():
@@ -45,5 +54,23 @@ class Config(Section):
                 raise ValueError(
                     f"runs.{name}.dataset: there is no dataset `{run.dataset}`. "
                     f"Choose from: {', '.join(self.datasets)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _link(self) -> Self:
+        settle_splits(self.datasets)
+        link_starts(self.runs)
+        for name, dataset in self.datasets.items():
+            runs = {key: run for key, run in self.runs.items() if run.dataset == name}
+            trained = [key for key, run in runs.items() if run.training.steps]
+            related = [own for own in self.datasets if name in lineage(self.datasets, own)]
+            plain = not (dataset.extends or dataset.test_sets or dataset.validation_set)
+            if runs and not trained and plain and related == [name]:
+                dataset.split.fill_in(validation=False, test=True, train=False)
+            if trained and dataset.split.is_all_test and not dataset.extends:
+                raise ValueError(
+                    f"datasets.{name}.split: `test: 1.0` leaves `{trained[0]}` nothing to train "
+                    "on. Make it smaller"
                 )
         return self

@@ -6,6 +6,7 @@ from ase.data import chemical_symbols
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     StrictBool,
     model_validator,
 )
@@ -32,6 +33,7 @@ class Split(Section):
     seed: Seed = 0
     group_by: Annotated[str, Field(min_length=1)] | None = None
     tail: StrictBool = False
+    _is_default: bool = PrivateAttr(False)
 
     @property
     def group_key(self) -> str | None:
@@ -50,6 +52,22 @@ class Split(Section):
         if total > 1 + 1e-9:
             raise ValueError(f"the fractions add up to {total:g}. Make them add up to 1 or less")
         return self
+
+    def __eq__(self, other: object) -> bool:
+        """A default is the same split as its sizes written out."""
+        return isinstance(other, Split) and self.model_dump() == other.model_dump()
+
+    def fill_in(self, validation: bool, test: bool, train: bool = True) -> None:
+        """If the config gives no size, give these parts their defaults."""
+        if self._is_default or all(getattr(self, part) is None for part in PARTS):
+            self._is_default, self.train = True, None
+            self.validation = 0.1 if validation else None
+            self.test = (0.1 if train else 1.0) if test else None
+            self.train = round(1.0 - sum(self.sizes().values()), 1) or None
+
+    @property
+    def is_all_test(self) -> bool:
+        return self.sizes() == {"test": 1.0} and isinstance(self.test, float)
 
     def sizes(self) -> dict[str, int | float]:
         return {part: getattr(self, part) for part in PARTS if getattr(self, part)}
@@ -106,6 +124,7 @@ OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
 
 class Dataset(Interpretation):
     source: DataSources
+    extends: Name | None = None
     exclude: Sources = []
     on_error: OnError = "refuse"
     check_energy_zeros: StrictBool = True
@@ -121,10 +140,7 @@ class Dataset(Interpretation):
             if name in self.test_sets:
                 raise ValueError(f"a test set cannot be named `{name}`. Choose another name")
         split = self.split
-        if all(getattr(split, part) is None for part in PARTS):
-            split.validation = None if self.validation_set else 0.1
-            split.test = None if self.test_sets else 0.1
-            split.train = round(1.0 - sum(split.sizes().values()), 1)
+        split.fill_in(validation=not self.validation_set, test=not self.test_sets)
         if split.validation and self.validation_set:
             raise ValueError("`validation` is in both `split` and `validation_set`. Remove one")
         if split.test and "test" in self.test_sets:

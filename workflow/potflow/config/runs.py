@@ -1,11 +1,15 @@
 """The settings of a run."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
     StrictBool,
     field_validator,
     model_validator,
@@ -18,6 +22,7 @@ from potflow.config.values import (
     Number,
     Section,
     Seed,
+    Size,
     Weight,
     Widths,
     numbers_within,
@@ -29,6 +34,8 @@ from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
 
 DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
 DEFAULT_WARMUP_SHARE = 0.02
+# Of the default learning rate, for a run that starts from a trained model.
+FINE_TUNING_SHARE = 0.25
 
 Precision = Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"]
 
@@ -47,7 +54,7 @@ _NOT_IN_RECIPE = {
     "debug",
 }
 # Checkpoints are found by a hash of the recipe, and stored ones were named without these.
-_IN_RECIPE_IF_SET = ("precision", "tf32", "window_median", "patience")
+_IN_RECIPE_IF_SET = ("precision", "tf32", "window_median", "patience", "freeze")
 
 
 class Model(Section):
@@ -99,7 +106,7 @@ class Model(Section):
 
 
 class Training(Section):
-    steps: Count = 10_000
+    steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = 10_000
     batch_size: Count = 100
     optimizer: Annotated[Literal["soap", "adam"], BeforeValidator(to_lower)] = "soap"
     learning_rate: Annotated[Number, Field(gt=0)] = Field(
@@ -114,6 +121,7 @@ class Training(Section):
     energy_weight: Weight = 1.0
     forces_weight: Weight = 1.0
     stress_weight: Weight = 1.0
+    freeze: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(to_list)] = []
     window_median: Count | None = None
     patience: Count | None = None
     batch_cache: Count = 1
@@ -133,7 +141,7 @@ class Training(Section):
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:
-        if self.warmup_steps >= self.steps:
+        if self.warmup_steps >= max(self.steps, 1):
             raise ValueError("`warmup_steps` must be less than `steps`")
         return self
 
@@ -150,11 +158,90 @@ class Training(Section):
         return self.model_dump(exclude=_NOT_IN_RECIPE | unused)
 
 
+class Start(Section):
+    """Another run, or a model's folder. A bare word is a run's name if there is such a run."""
+
+    run: Name | None = None
+    seed: Seed | None = None
+    model: Annotated[str, Field(min_length=1)] | None = None
+    _bare: bool = PrivateAttr(False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_text(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, str | int) or isinstance(given, bool):
+            return handler(given)
+        start = handler({"model": str(given)})
+        start._bare = True
+        return start
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.run) == bool(self.model) or (self.model and self.seed is not None):
+            raise ValueError("give either a `run`, with or without a `seed`, or a `model` folder")
+        return self
+
+    @property
+    def is_bare(self) -> bool:
+        return self._bare
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.expanduser(self.model or ""))  # noqa: PTH111
+
+    def seed_for(self, own: int, offered: list[int]) -> int:
+        """The seed of the earlier run that the seed `own` starts from."""
+        if self.seed is not None:
+            return self.seed
+        return offered[0] if len(offered) == 1 else own
+
+
+class Swept(Section):
+    """The run whose sweep gave this one, and the value of each swept setting."""
+
+    run: Name
+    values: dict[str, JsonValue]
+
+
 class Run(Section):
     dataset: Name
     seeds: Annotated[list[Seed], BeforeValidator(to_list), Field(min_length=1)] = [0]
     model: Model = Field(default_factory=Model)
     training: Training = Field(default_factory=Training)
+    train_size: Size | None = None
+    start_from: Start | None = None
+    swept: Swept | None = None
+    _stated_network: set[str] = PrivateAttr(default_factory=set)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_network(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        run = handler(given)
+        if isinstance(given, dict) and isinstance(model := given.get("model"), dict):
+            run._stated_network = {key for key, value in model.items() if value is not None}
+        return run
+
+    @property
+    def stated_network(self) -> set[str]:
+        """The keys of `model` that the config gives, and not a network's defaults."""
+        return self._stated_network
+
+    @field_validator("train_size")
+    @classmethod
+    def _several(cls, size: int | float) -> int | float:
+        if size == 0 or (size == 1 and isinstance(size, int)):
+            raise ValueError(f"{size} is too few structures. Write 1.0 for all of them")
+        return size
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        training = self.training
+        if not (training.steps or self.start_from):
+            raise ValueError("`steps: 0` only evaluates a model. Give `start_from`, or more steps")
+        if self.start_from and "learning_rate" not in training.model_fields_set:
+            rate = FINE_TUNING_SHARE * training.learning_rate
+            self.training = training.model_copy(update={"learning_rate": rate})
+        return self
 
     @field_validator("seeds")
     @classmethod

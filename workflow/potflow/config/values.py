@@ -29,7 +29,7 @@ def to_number(value: Any) -> Any:
     return value
 
 
-def _size(value: Any) -> int | float:
+def to_size(value: Any) -> int | float:
     value = to_number(value)
     if isinstance(value, int | float):
         if value == 0 or (0 < value <= 1 and isinstance(value, float)):
@@ -77,7 +77,7 @@ def check_url(value: str) -> str:
 Number = Annotated[float, BeforeValidator(to_number)]
 Count = Annotated[int, BeforeValidator(to_number), Field(gt=0)]
 Seed = Annotated[int, BeforeValidator(to_number), Field(ge=0, lt=2**32)]
-Size = Annotated[int | float, BeforeValidator(_size)]
+Size = Annotated[int | float, BeforeValidator(to_size)]
 Name = Annotated[str, BeforeValidator(_name)]
 Weight = Annotated[Number, Field(ge=0)]
 Widths = Annotated[list[Count], Field(min_length=1)]

@@ -81,9 +81,9 @@ class Dress:
         )
 
 
-def fit_dress(catalogue: Catalogue, rows: Integers) -> Dress:
+def fit_dress(catalogue: Catalogue, rows: Integers, elements: list[int] | None = None) -> Dress:
     """Least squares on those structures in `rows` that have an energy, for all their elements."""
-    elements = catalogue.elements_in(rows)
+    elements = elements or catalogue.elements_in(rows)
     rows = rows[np.isfinite(catalogue.energies[rows])]
     counts = catalogue.counts_of(elements)[rows].astype(np.float64)
     # An MD trajectory has one formula, so the system can be singular: lstsq gives the least norm.

@@ -87,6 +87,8 @@ def _by_groups(
 
 
 def _counts(split: Split, total: int, where: str) -> dict[str, int]:
+    if split.is_all_test:
+        return {"test": total}
     sizes = split.sizes()
     counts = {
         part: size if isinstance(size, int) else max(1, math.floor(size * total + 0.5))

@@ -56,8 +56,12 @@ def find_files(
     sources: Sequence[Source],
     wanted: Callable[[Path], bool] = is_data,
     passed_over: Callable[[str], None] = lambda name: None,
+    earlier: Sequence[SourceFile] = (),
 ) -> list[SourceFile]:
-    """The files of `sources`, each once, sorted by name. `wanted` picks among a folder's files."""
+    """The files of `sources`, each once, sorted by name. `wanted` picks among a folder's files.
+
+    `earlier` files are left out, and their names are not given again.
+    """
     found: dict[Path, tuple[Path, Source]] = {}
     named = set()
     for source in sources:
@@ -68,7 +72,9 @@ def find_files(
             found[path.resolve()] = first_path, _agreed(path, first, own)
             if source.path and path == _literal(source.path):
                 named.add(first_path)
-    ids = _names([path for path, _ in found.values()])
+    for file in earlier:
+        found.pop(file.path.resolve(), None)
+    ids = _names([path for path, _ in found.values()], {file.name for file in earlier})
     files = [SourceFile(p, ids[p], source, p in named) for p, source in found.values()]
     return sorted(files, key=lambda file: file.name)
 
@@ -172,7 +178,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _walk(path, visited) if path.is_dir() else [path]
 
 
-def _names(paths: Sequence[Path]) -> dict[Path, str]:
+def _names(paths: Sequence[Path], given: set[str]) -> dict[Path, str]:
     """The path from the working directory or, for a file outside it, its folder and name.
 
     Neither changes when the project moves or gains files. Only outside files that would share
@@ -189,7 +195,7 @@ def _names(paths: Sequence[Path]) -> dict[Path, str]:
             ids[path] = absolute.relative_to(here).as_posix()
         else:
             outside[path] = absolute.parts
-    taken = set(ids.values())
+    taken = given | set(ids.values())
     depth = 2
     while outside:
         claims = defaultdict(list)

@@ -51,6 +51,8 @@ def _paths(plan: Plan) -> Iterator[Path]:
             files = collection.files + collection.exclusions
             yield from (Path(file.path) for file in files if not file.download)
     yield from filter(None, (own_code(run.model.name) for run in plan.config.runs.values()))
+    starts = (run.start_from for run in plan.config.runs.values())
+    yield from (start.folder for start in starts if start and start.model)
     # Only a venv, as a path like /usr/bin/python3 means the image's own.
     python = Path(plan.config.software.python).expanduser()
     if len(python.parts) > 2 and (python.parents[1] / "pyvenv.cfg").exists():

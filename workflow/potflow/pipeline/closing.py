@@ -1,25 +1,30 @@
 """The last lines on the terminal, which jobs on a cluster cannot write themselves."""
 
-import re
-
+from potflow.errors import PotflowError
 from potflow.files import read_json
 from potflow.pipeline import layout
+from potflow.pipeline.failures import cause_of
 from potflow.pipeline.layout import Job
 from potflow.pipeline.messages import say, say_warning
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current, told_by
-from potflow.pipeline.runner import FINISHED
 from potflow.units import KCAL_PER_MOL
 
 _REPORT = Job("report")
-_LAST_LINES = 5
 
 
 def say_results(plan: Plan) -> None:
     _say_warnings(plan)
-    for job in plan.run_jobs("evaluate"):
-        if not (is_current(plan, job) and job.path(layout.METRICS).exists()):
-            continue
+    _say_errors(plan)
+    if is_current(plan, _REPORT):
+        say(f"The report is {layout.REPORT}")
+
+
+def _say_errors(plan: Plan) -> bool:
+    """Those of each finished run on its data. Returns whether there is such a run."""
+    jobs = plan.run_jobs("evaluate")
+    finished = [job for job in jobs if is_current(plan, job) and job.path(layout.METRICS).exists()]
+    for job in finished:
         parts = read_json(job.path(layout.METRICS))
         for label in ("energy", "forces", "stress"):
             errors = [
@@ -29,29 +34,34 @@ def say_results(plan: Plan) -> None:
             ]
             if errors:
                 say(f"{job.values[0]}, seed {job.values[1]}: {label} MAE on {', '.join(errors)}")
-    if is_current(plan, _REPORT):
-        say(f"The report is {layout.REPORT}")
+    return bool(finished)
 
 
 def say_failures(plan: Plan, since: float) -> None:
     """Give the cause of each failure in a log that was written at or after the time `since`."""
     _say_warnings(plan)
-    if _REPORT.path(layout.REPORT).exists() and not is_current(plan, _REPORT):
+    if _say_errors(plan) and not is_current(plan, _REPORT) and _report_the_rest(plan):
+        say(f"The report on the runs that finished is {layout.REPORT}")
+    elif _REPORT.path(layout.REPORT).exists() and not is_current(plan, _REPORT):
         say_warning(f"{layout.REPORT} and {layout.SUMMARY} are of earlier settings or data.")
     for job in [*plan.history_of(_REPORT), _REPORT]:
-        if not job.log.exists() or job.log.stat().st_mtime < since:
-            continue
-        text = job.log.read_text(encoding="utf-8", errors="replace")
-        if failure := re.search(r"^error: .*", text, re.MULTILINE | re.DOTALL):
-            say(failure[0].rstrip())
-        elif not text:
-            say(f"error: {job}: did not start.")
-        elif FINISHED not in text.splitlines():
-            ending = "".join(f"\n  {line}" for line in text.splitlines()[-_LAST_LINES:])
-            say(
-                f"error: {job}: killed, most often for lack of memory or time. Run again to go on. "
-                f"{job.log} ends with:{ending}"
-            )
+        if job.log.exists() and job.log.stat().st_mtime >= since and (cause := cause_of(job)):
+            say(f"error: {cause}")
+
+
+def _report_the_rest(plan: Plan) -> bool:
+    """Snakemake runs no job whose input has failed, so this process writes the pages."""
+    try:
+        # Where jobs have environments of their own, this one may lack the packages.
+        from potflow.pipeline.stages.report import write_pages
+
+        # Without its receipt, the report is written again once every run has finished.
+        _REPORT.receipt.unlink(missing_ok=True)
+        write_pages(plan)
+    except (ImportError, OSError, PotflowError) as error:
+        say_warning(f"no report was written on the runs that finished: {error}")
+        return False
+    return True
 
 
 def _worded(label: str, error: float) -> str:

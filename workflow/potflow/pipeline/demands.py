@@ -46,7 +46,8 @@ class Demands:
     def _gpus(self, job: Job) -> int | None:
         """On each node."""
         training, in_profile = self._training(job), self._gpus_in_profile(job.stage)
-        if training.device == "cpu" or not (in_profile or training.device == "gpu"):
+        idle = job.stage == "train" and not training.steps
+        if idle or training.device == "cpu" or not (in_profile or training.device == "gpu"):
             return None
         return (training.devices or in_profile or 1) if job.stage == "train" else 1
 

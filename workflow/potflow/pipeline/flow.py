@@ -26,6 +26,7 @@ from potflow.pipeline.slurm import nodes
 from potflow.pipeline.slurm.grant import Grant
 from potflow.pipeline.slurm.standing import refuse_if_submitted
 from potflow.pipeline.software import Software
+from potflow.pipeline.status.marks import mark_start
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 # Written at each start. Snakemake names it as the reason for a rerun.
@@ -140,6 +141,9 @@ class Flow:
         with refusals():
             refuse_if_submitted()
             claim_folder()
+        mark_start(self._plan_file, workflow.overwrite_configfiles)
+        # One run that fails must not withhold the results of the others.
+        workflow.execution_settings.keep_going = True
         if workflow.executor_plugin.name == "slurm":
             # Only now, as an install that submits nothing may lack the plugin.
             from potflow.pipeline.slurm.executor import executor_for

@@ -14,6 +14,8 @@ CACHE = "results/datasets/{dataset}/{collection}/cache-{cutoff}"
 SPLIT = "results/datasets/{dataset}/split.csv"
 FILTERED = "results/datasets/{dataset}/filtered.csv"
 DRESS = "results/datasets/{dataset}/dress.json"
+SUBSET_SPLIT = "results/datasets/{dataset}/train-{size}/split.csv"
+SUBSET_DRESS = "results/datasets/{dataset}/train-{size}/dress.json"
 RUN = "results/runs/{run}/seed-{seed}"
 MODEL = RUN + "/model"
 HISTORY = RUN + "/history.csv"
@@ -37,6 +39,7 @@ STAGES = {
     "decode": Stage(("dataset", "collection"), (STRUCTURES,)),
     "split": Stage(("dataset",), (SPLIT, FILTERED)),
     "dress": Stage(("dataset",), (DRESS,)),
+    "subset": Stage(("dataset", "size"), (SUBSET_SPLIT, SUBSET_DRESS)),
     "cache": Stage(("dataset", "collection", "cutoff"), (CACHE,)),
     "train": Stage(("run", "seed"), (MODEL, HISTORY)),
     "evaluate": Stage(("run", "seed"), (METRICS, PREDICTIONS, BREAKDOWN, PARITY, PROVENANCE)),

@@ -1,10 +1,12 @@
 """Finds and checks every file that a config names, before any job starts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from potflow.config import Config, Dataset, DataSource, Interpretation, Source
+from potflow.config.lineage import dressed_as, lineage
 from potflow.errors import PotflowError
 from potflow.io.sniffing import is_data
 from potflow.io.sources import SourceFile, download_name, find_files, is_list, warn_passed_over
@@ -21,34 +23,47 @@ from potflow.pipeline.plan import (
     InputFile,
     Plan,
 )
+from potflow.pipeline.starts import settle_networks
 
 _NEVER_A_TWIN = re.compile(r"(?<!\d)\.(ext)?xyz|\.npz", re.IGNORECASE)
 
 
-def make_plan(config: Config, remembering: bool = True) -> Plan:
-    """Unless `remembering`, every checksum is computed anew, and nothing is written."""
+def make_plan(config: Config, remembering: bool = True, saving: bool = True) -> Plan:
+    """Unless `remembering`, every checksum is computed anew. Unless `saving`, none is written."""
     finder = _Finder(Digests(STATE / "digests.json" if remembering else None))
+    model_digests = settle_networks(config)
     with collected() as told:
-        collections = {name: finder.collections(d) for name, d in config.datasets.items()}
-    finder.digests.save()
+        collections = {name: finder.collections(config, name) for name in config.datasets}
+    if saving:
+        finder.digests.save()
     return Plan(
         config=config,
         collections=collections,
         downloads=finder.downloads,
+        model_digests=model_digests,
         code_digests={run.model.name: code_digest(run.model.name) for run in config.runs.values()},
         warnings=list(dict.fromkeys(told.warnings)),
     )
 
 
-def sources_of(dataset: Dataset) -> dict[str, list[DataSource]]:
-    """By collection."""
-    sources = {SOURCE: dataset.source}
-    if dataset.validation_set:
-        sources[VALIDATION] = dataset.validation_set
-    sources |= {TEST_PREFIX + name: given for name, given in sorted(dataset.test_sets.items())}
-    if dataset.dress.source:
-        sources[ATOMS] = dataset.dress.source
-    return sources
+def sources_of(config: Config, name: str) -> dict[str, dict[str, list[DataSource]]]:
+    """By collection, then by the dataset of the lineage that gives them, oldest first."""
+    sources: dict[str, dict[str, list[DataSource]]] = defaultdict(dict)
+    for own in lineage(config.datasets, name):
+        dataset = config.datasets[own]
+        sources[SOURCE][own] = dataset.source
+        if dataset.validation_set:
+            sources[VALIDATION][own] = dataset.validation_set
+        for test, given in sorted(dataset.test_sets.items()):
+            sources[TEST_PREFIX + test][own] = given
+    own = dressed_as(config.datasets, name)
+    if atoms := config.datasets[own].dress.source:
+        sources[ATOMS][own] = atoms
+    return dict(sources)
+
+
+def exclusions_of(config: Config, name: str) -> list[Source]:
+    return [s for own in lineage(config.datasets, name) for s in config.datasets[own].exclude]
 
 
 class _Finder:
@@ -56,31 +71,39 @@ class _Finder:
         self.digests = digests
         self.downloads: dict[str, Source] = {}
 
-    def collections(self, dataset: Dataset) -> dict[str, Collection]:
-        exclusions = [self._input(file) for file in self._files(dataset.exclude, is_list)]
-        return {
-            name: Collection(files=self._data(given, dataset), exclusions=exclusions)
-            for name, given in sources_of(dataset).items()
-        }
+    def collections(self, config: Config, name: str) -> dict[str, Collection]:
+        lists = self._files(exclusions_of(config, name), is_list)
+        exclusions, collections = [self._input(file) for file in lists], {}
+        for collection, by_dataset in sources_of(config, name).items():
+            found: list[SourceFile] = []
+            inputs: list[InputFile] = []
+            for own, sources in by_dataset.items():
+                found += (files := self._files(sources, is_data, found))
+                inputs += (self._data(file, config.datasets[own], own != name) for file in files)
+            collections[collection] = Collection(files=inputs, exclusions=exclusions)
+        return collections
 
-    def _data(self, sources: Sequence[Source], dataset: Dataset) -> list[InputFile]:
-        inputs = []
-        for file in self._files(sources, is_data):
-            inputs.append(own := self._input(file))
-            assert isinstance(file.source, DataSource)
-            own.weight = file.source.weight
-            # It matters only for a format that can have a twin, and should otherwise rerun nothing.
-            own.insisted = file.insisted and not _NEVER_A_TWIN.search(file.name)
-            if file.source.model_fields_set & Interpretation.model_fields.keys():
-                own.settings = file.source.within(dataset)
-        return inputs
+    def _data(self, file: SourceFile, dataset: Dataset, inherited: bool) -> InputFile:
+        own = self._input(file)
+        assert isinstance(file.source, DataSource)
+        own.weight = file.source.weight
+        # It matters only for a format that can have a twin, and should otherwise rerun nothing.
+        own.insisted = file.insisted and not _NEVER_A_TWIN.search(file.name)
+        if inherited or file.source.model_fields_set & Interpretation.model_fields.keys():
+            own.settings = file.source.within(dataset)
+        return own
 
-    def _files(self, sources: Sequence[Source], wanted: Callable[[Path], bool]) -> list[SourceFile]:
+    def _files(
+        self,
+        sources: Sequence[Source],
+        wanted: Callable[[Path], bool],
+        earlier: Sequence[SourceFile] = (),
+    ) -> list[SourceFile]:
         for source in sources:
             if source.urls:
                 self._add_download(source)
         passed_over: list[str] = []
-        files = find_files(sources, wanted, passed_over.append)
+        files = find_files(sources, wanted, passed_over.append, earlier)
         warn_passed_over(passed_over)
         return files
 

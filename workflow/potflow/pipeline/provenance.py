@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from potflow.config.lineage import lineage
+from potflow.config.starts import ancestry
 from potflow.files import sha256_of, staged
 from potflow.io.transfer import redacted
 from potflow.pipeline import layout
@@ -27,18 +29,26 @@ def provenance_of(plan: Plan, job: Job, hardware: Mapping[str, Any]) -> dict[str
     record = outcome_of(Job("train", job.values))
     run = record.pop("settings")
     # The last bits of a model depend on these, so a repeat must state them.
-    run["training"]["threads"] = record["hardware"][-1]["threads"]
-    split = Job("split", (dataset,))
+    if record["hardware"]:
+        run["training"]["threads"] = record["hardware"][-1]["threads"]
+    # What the run is in this config, as that changes without its being trained again.
+    run |= plan.config.runs[name].model_dump(include={"dataset", "swept", "start_from", "seeds"})
+    earlier = {own: plan.config.runs[own] for own in ancestry(plan.config.runs, name)}
+    datasets = [d for own in earlier.values() for d in lineage(plan.config.datasets, own.dataset)]
+    split = plan.splitter(name)
     files = [
-        split.path(layout.SPLIT),
-        split.path(layout.DRESS),
+        split.outputs[0],
+        *([plan.dresser(name).outputs[-1]] if run["training"]["steps"] else []),
         *sorted(job.path(layout.MODEL).glob("[!.]*")),
         *map(job.path, (layout.HISTORY, layout.METRICS, layout.PREDICTIONS, layout.BREAKDOWN)),
     ]
     return {
         "run": name,
         "seed": int(seed),
-        "config": {"datasets": {dataset: resolved_dataset(plan, dataset)}, "runs": {name: run}},
+        "config": {
+            "datasets": {own: resolved_dataset(plan, own) for own in datasets},
+            "runs": {own: settings.model_dump() for own, settings in earlier.items()} | {name: run},
+        },
         "data": {c: outcome_of(Job("decode", (dataset, c))) for c in plan.collections[dataset]},
         "split": outcome_of(split),
         "files": {path.relative_to(layout.RESULTS).as_posix(): sha256_of(path) for path in files},

@@ -14,14 +14,14 @@ from typing import Any
 
 from potflow.errors import PotflowError, warn
 from potflow.files import write_json
+from potflow.pipeline.failures import FINISHED
 from potflow.pipeline.layout import STAGES, STATE, Job
 from potflow.pipeline.messages import collected, describe_failure, say
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import taken_over
+from potflow.pipeline.status.marks import mark_job
 from potflow.training.cluster import find_cluster, set_cluster
-
-FINISHED = "finished"
 
 # Imported only when needed, as TensorFlow takes seconds to load.
 _MODULES = {"train": "runs", "evaluate": "runs", "report": "report"}
@@ -45,6 +45,7 @@ def main() -> int:
         # Of the processes that train together, only the chief has a log, a lock and a receipt.
         is_chief = job.stage != "train" or find_cluster().is_chief
         if is_chief:
+            mark_job(job, given.plan)
             _log_to(given.log)
             # Snakemake leaves an empty log for a job that never began.
             _log.info(f"{job}: started")

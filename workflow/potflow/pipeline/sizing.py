@@ -52,7 +52,7 @@ def size_of(plan: Plan, job: Job) -> Size:
     """What earlier jobs counted. Snakemake asks again once they have run."""
     if job.stage in ("train", "evaluate"):
         read = [need.values for need in plan.needs(job) if need.stage == "cache"]
-    elif job.stage in ("split", "dress"):
+    elif job.stage in ("split", "dress", "subset"):
         read = [(job.values[0], SOURCE)]
     elif job.stage == "report":
         read = [(dataset, name) for dataset, names in plan.collections.items() for name in names]

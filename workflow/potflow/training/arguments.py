@@ -1,8 +1,10 @@
 """A trainer's arguments, checked as the config's settings are."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,6 +14,7 @@ from potflow.config import Dressing, Model, Training
 from potflow.config_file import check_config
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
+from potflow.models.folder import read_description
 from potflow.networks import name_of
 from potflow.training.objective import LossFn, PenaltyFn
 from potflow.training.own_optimizer import OwnOptimizer
@@ -48,6 +51,8 @@ def checked_setup(
         _refuse(settings, "optimizer", "learning_rate warmup_steps")
         optimizer = OwnOptimizer(settings.pop("optimizer"))
     settings = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+    if settings.get("steps") == 0:
+        check_count("steps", 0)
     dataset = {"source": "given", "dress": "auto" if isinstance(dress, Dress) else dress}
     run = {"dataset": "d", "seeds": [seed], "model": _model_settings(model), "training": settings}
     try:
@@ -82,6 +87,8 @@ def _refuse(settings: Mapping[str, Any], own: str, replaced: str) -> None:
 
 
 def _model_settings(model: Any) -> Any:
+    if isinstance(model, os.PathLike):
+        return read_description(Path(model)).settings
     if isinstance(model, str | type):
         model = {"name": model}
     if isinstance(model, Mapping) and isinstance(model.get("name"), type):

@@ -148,7 +148,8 @@ class Learner:
         )
         own = setup.optimizer
         optimizer = own.copy() if own else recipe.make_optimizer(setup.training)
-        return Step(potential, objective, optimizer, self.compiled, setup.penalty_fn)
+        frozen = setup.training.freeze
+        return Step(potential, objective, optimizer, self.compiled, setup.penalty_fn, frozen)
 
     def park(self) -> None:
         """Keep the arrays alone, so that the step is traced anew when it is next needed."""

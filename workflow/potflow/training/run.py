@@ -4,16 +4,18 @@ import logging
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from potflow.config import Model, Training
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
 from potflow.files import digest
+from potflow.models.folder import read_description
 from potflow.models.potential import Potential
 from potflow.training.pace import Goal
 from potflow.training.run_folder import RunFolder
 from potflow.training.staging import stage_cache, with_local_logs
+from potflow.training.state import RunState
 from potflow.training.stopping import reason_to_stop
 from potflow.training.trainer import Trainer
 
@@ -30,6 +32,18 @@ _RECORDED = (
 )
 
 
+class Origin(NamedTuple):
+    """The model that a run starts from, and a digest of its files."""
+
+    folder: Path
+    digest: str
+
+
+def untrained_record(potential: Potential) -> dict[str, Any]:
+    record = {name: getattr(RunState(), name) for name in _RECORDED if name != "history"}
+    return record | {"parameters": potential.parameter_count, "loss": None, "checkpoints": None}
+
+
 def train_run(
     model: Model,
     training: Training,
@@ -41,13 +55,18 @@ def train_run(
     *,
     version: int,
     hardware: dict[str, str | int],
+    start: Origin | None = None,
 ) -> tuple[Potential, dict[str, Any]]:
     """Checkpoints and TensorBoard's files go below `folder`, under a hash of data and settings.
 
     So other settings never resume or destroy this run, and a return to these trains nothing again.
     `version` is that of the training method, and is part of the hash.
     """
-    name = checkpoint_name(model, training, seed, train, validation, dress, version)
+    known = read_description(start.folder).dress.elements if start else []
+    if validation:
+        validation = validation.made_of(sorted({*dress.elements, *known}))
+    begun = start.digest if start else None
+    name = checkpoint_name(model, training, seed, train, validation, dress, version, begun)
     title = "/".join(folder.parts[-2:])
     places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name)
     with with_local_logs(places) if training.stage_to_tmpdir else nullcontext(places) as places:
@@ -58,7 +77,7 @@ def train_run(
         trainer.set_dataset(train)
         if validation:
             trainer.set_dataset(validation, "validation")
-        potential, record = trainer.finish(hardware)
+        potential, record = trainer.finish(hardware, start)
     return potential, record | {"checkpoints": name}
 
 
@@ -70,19 +89,24 @@ def checkpoint_name(
     validation: Part | None,
     dress: Dress,
     version: int,
+    start: str | None = None,
 ) -> str:
     contents = [part.identity() for part in (train, validation) if part]
     # A fitted dress follows from the contents, but its last digits can differ between machines.
     stated = None if dress.origin == "fit" else dress.to_json()
-    return digest(version, contents, stated, model.identity(), training.recipe(), seed)
+    more = [start] if start else []
+    return digest(version, contents, stated, model.identity(), training.recipe(), seed, *more)
 
 
 class _Recorded(Trainer):
-    def finish(self, hardware: dict[str, str | int]) -> tuple[Potential, dict[str, Any]]:
-        training, potential = self._setup.training, self._learner.new_potential()
+    def finish(
+        self, hardware: dict[str, str | int], start: Origin | None
+    ) -> tuple[Potential, dict[str, Any]]:
+        training = self._setup.training
         with self._keeper.held():
-            self.restore()
-            state = self._keeper.state
+            if not self.restore() and start:
+                self.start_from(start.folder)
+            state, potential = self._keeper.state, self._learner.new_potential()
             logging.getLogger("potflow").info(
                 f"{potential.parameter_count:,} parameters, {len(self._data['train']):,} "
                 f"structures, {hardware}; {state.step} of {training.steps} steps are done"
@@ -91,8 +115,7 @@ class _Recorded(Trainer):
                 if hardware not in state.hardware:
                     state.hardware.append(hardware)
                 self.train()
-        # Made anew, as a checkpoint brings its own dress.
-        potential, loss = self._learner.new_potential(), self._learner.loss
+        loss = self._learner.loss
         potential.set_weights(self.best_inference_params)
         record = {name: getattr(state, name) for name in _RECORDED}
         record |= {"parameters": potential.parameter_count, "loss": loss and asdict(loss)}

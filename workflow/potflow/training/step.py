@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from potflow.data.batches import Batch
+from potflow.models.adapting import freeze
 from potflow.models.feed import batch_spec
 from potflow.models.network import named_weights
 from potflow.models.potential import Potential
@@ -31,11 +32,14 @@ class Step:
         optimizer: keras.optimizers.Optimizer,
         compiled: bool = True,
         penalty: PenaltyFn | None = None,
+        frozen: Sequence[str] = (),
     ) -> None:
         self.potential, self.loss, self.optimizer = potential, loss, optimizer
         self._penalty = penalty
         # It is validated as it will be saved.
         self.average = potential.copy(full_precision(potential.precision))
+        for own in potential, self.average:
+            freeze(own.network, frozen)
         self.scaling = LossScale() if potential.precision == "mixed_float16" else None
         optimizer.build(potential.variables)
 

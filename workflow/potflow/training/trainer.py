@@ -11,6 +11,7 @@ from ase import Atoms
 from potflow import allocation
 from potflow.config import PARTS, Model
 from potflow.errors import PotflowError
+from potflow.models.adapting import adapted
 from potflow.models.network import Network
 from potflow.models.potential import Potential, Weights
 from potflow.structure import Structure
@@ -35,7 +36,8 @@ Own = TypeVar("Own")
 class Trainer:
     """Trains a potential, on one device or many, and goes on exactly where it was stopped.
 
-    `model` is a network's name, a dict like the config's `model`, or your own Network class.
+    `model` is a network's name, a dict like the config's `model`, your own Network class, or the
+    Path of a model whose settings to take.
     `folder` gets checkpoints and TensorBoard's files. `training` takes every setting of the
     config's `training`; its `optimizer` may also be a Keras optimizer, or a function that
     makes one.
@@ -45,7 +47,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: str | Mapping[str, Any] | Model | type[Network] = "pinet",
+        model: str | Mapping[str, Any] | Model | type[Network] | os.PathLike[str] = "pinet",
         folder: Place | RunFolder | None = None,
         *,
         loss_fn: LossFn | None = None,
@@ -169,6 +171,17 @@ class Trainer:
         check_network(saved.settings, self._setup.model, str(folder))
         if not self._driver.replay.skips("load_energy_params"):
             self._learner.adopt(saved)
+            self._keeper.forget_losses()
+
+    def start_from(self, folder: Place) -> None:
+        """To fine-tune: load a model, add the training data's new elements, and refit the dress."""
+        saved = Potential.load(Path(folder))
+        check_network(saved.settings, self._setup.model, str(folder))
+        if not self._driver.replay.skips("start_from"):
+            potential = adapted(saved, self._data["train"], self._data.dress(), str(folder))
+            if not (self._setup.loss_fn or self._setup.training.energy_weight):
+                potential.dress = potential.dress.without_reach()
+            self._learner.adopt(potential)
             self._keeper.forget_losses()
 
     def evaluate(

@@ -4,15 +4,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from potflow.config.lineage import dressed_as
+from potflow.config.values import to_size
 from potflow.data.cache import build_cache
 from potflow.data.catalogue import Catalogue
 from potflow.data.decode import decode as decode_files
 from potflow.data.dress import describe_residuals
 from potflow.data.dressing import choose_dress, isolated_atoms_in
+from potflow.data.extending import extend_parts
 from potflow.data.filters import apply_filters, write_dropped
 from potflow.data.intake import Policy, labelled
 from potflow.data.ledger import Role
 from potflow.data.split import assign_parts, read_split, write_split
+from potflow.data.subsets import training_subset
 from potflow.errors import PotflowError
 from potflow.files import read_json, sha256_of, write_json
 from potflow.io.download import download as fetch
@@ -23,6 +27,7 @@ from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import ATOMS, SOURCE, InputFile, Plan
 from potflow.pipeline.receipts import outcome_of
+from potflow.structure import Integers
 
 _ROLES: dict[str, Role] = {SOURCE: "source", ATOMS: "atoms"}
 
@@ -94,7 +99,13 @@ def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     (dataset,) = job.values
     catalogue, settings = _catalogue(dataset), plan.config.datasets[dataset]
     filtered = apply_filters(catalogue, settings.filter, f"datasets.{dataset}.filter")
-    parts = assign_parts(catalogue, settings.split, f"datasets.{dataset}.split", filtered.kept)
+    where = f"datasets.{dataset}.split"
+    if earlier := settings.extends:
+        is_old = catalogue.origins < len(plan.collections[earlier][SOURCE].files)
+        before = _catalogue(earlier), read_split(Job("split", (earlier,)).path(layout.SPLIT))
+        parts = extend_parts(catalogue, filtered.kept, is_old, *before, settings.split, where)
+    else:
+        parts = assign_parts(catalogue, settings.split, where, filtered.kept)
     write_dropped(job.path(layout.FILTERED), filtered)
     write_split(job.path(layout.SPLIT), catalogue, parts)
     return {
@@ -105,17 +116,36 @@ def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 
 def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     (dataset,) = job.values
-    settings = plan.config.datasets[dataset]
+    parts = read_split(job.path(layout.SPLIT))
+    # A dataset that is only tested on has a dress just for the report.
+    rows = parts["train"] if "train" in parts else parts["test"]
+    _write_dress(plan, dataset, _catalogue(dataset), rows, job.path(layout.DRESS))
+    return {}
+
+
+def subset(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
+    dataset, size = job.values
+    catalogue, parts = _catalogue(dataset), read_split(job.path(layout.SPLIT))
+    seed, where = plan.config.datasets[dataset].split.seed, f"datasets.{dataset}"
+    parts["train"] = training_subset(catalogue, parts["train"], to_size(size), seed, where)
+    write_split(job.path(layout.SUBSET_SPLIT), catalogue, parts)
+    _write_dress(plan, dataset, catalogue, parts["train"], job.path(layout.SUBSET_DRESS))
+    return outcome_of(Job("split", (dataset,))) | {"parts": {p: len(r) for p, r in parts.items()}}
+
+
+def _write_dress(
+    plan: Plan, dataset: str, catalogue: Catalogue, rows: Integers, path: Path
+) -> None:
+    stating = dressed_as(plan.config.datasets, dataset)
+    settings = plan.config.datasets[stating]
     dressing, unit = settings.dress, settings.units.size("energy")
-    catalogue, rows = _catalogue(dataset), read_split(job.path(layout.SPLIT))["train"]
     if dressing.source:
         isolated = isolated_atoms_in(_catalogue(dataset, ATOMS))
     else:
         isolated = outcome_of(Job("decode", (dataset, SOURCE)))["isolated_atoms"]
-    chosen = choose_dress(dressing, catalogue, rows, isolated, unit, f"datasets.{dataset}.dress")
+    chosen = choose_dress(dressing, catalogue, rows, isolated, unit, f"datasets.{stating}.dress")
     residuals = describe_residuals(chosen.residuals(catalogue)[rows])
-    write_json(job.path(layout.DRESS), chosen.to_json() | {"residuals": residuals})
-    return {}
+    write_json(path, chosen.to_json() | {"residuals": residuals})
 
 
 def cache(plan: Plan, job: Job, threads: int) -> dict[str, Any]:

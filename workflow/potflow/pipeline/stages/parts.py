@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from potflow.data.batches import Part
 from potflow.data.cache import Cache
-from potflow.data.catalogue import symbols
+from potflow.data.catalogue import Catalogue, symbols
 from potflow.data.dress import Dress
 from potflow.data.split import read_split
 from potflow.errors import warn
@@ -25,7 +26,7 @@ def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
         by_file = np.array(plan.weights(*maker.values[:2]), dtype=np.float32)
         weights = by_file[cache.catalogue.origins] if (by_file != 1).any() else None
         if name == SOURCE:
-            split = read_split(maker.path(layout.SPLIT))
+            split = read_split(plan.splitter(job.values[0]).outputs[0])
             parts |= {part: Part(cache, rows, weights) for part, rows in split.items()}
         else:
             every = np.arange(len(cache.catalogue))
@@ -33,10 +34,28 @@ def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
     return dict(sorted(parts.items(), key=lambda item: item[0] not in ("train", "validation")))
 
 
-def warn_about_parts(run: str, parts: Mapping[str, Part], dress: Dress) -> None:
+def warn_about_parts(plan: Plan, job: Job, parts: Mapping[str, Part], dress: Dress) -> None:
+    run = job.values[0]
     _warn_of_unseen_elements(run, parts, dress.elements)
     _warn_of_compositions(run, parts, dress)
-    _warn_of_leaks(run, parts)
+    held_out = {name: part for name, part in parts.items() if name != "train"}
+    if plan.config.runs[run].training.steps:
+        seen = parts["train"].cache.catalogue.likenesses[parts["train"].rows]
+        _warn_of_leaks(run, held_out, seen, "`train`")
+    earlier = plan.earlier_training(job)
+    while earlier:
+        seen = _trained_on(plan, name := earlier.values[0])
+        _warn_of_leaks(run, held_out, seen, f"the training part of `{name}`")
+        earlier = plan.earlier_training(earlier)
+
+
+def _trained_on(plan: Plan, run: str) -> NDArray[np.uint64]:
+    """Empty if the run trained on nothing, or its data has been deleted since."""
+    settings, split = plan.config.runs[run], plan.splitter(run).outputs[0]
+    structures = Job("decode", (settings.dataset, SOURCE)).path(layout.STRUCTURES)
+    if not (settings.training.steps and split.exists() and structures.exists()):
+        return np.empty(0, np.uint64)
+    return Catalogue.load(structures).likenesses[read_split(split)["train"]]
 
 
 def _warn_of_unseen_elements(run: str, parts: Mapping[str, Part], elements: list[int]) -> None:
@@ -62,12 +81,12 @@ def _warn_of_compositions(run: str, parts: Mapping[str, Part], dress: Dress) -> 
             )
 
 
-def _warn_of_leaks(run: str, parts: Mapping[str, Part]) -> None:
-    geometries = {name: p.cache.catalogue.likenesses[p.rows] for name, p in parts.items()}
-    trained_on = geometries.pop("train")
-    for name, own in geometries.items():
-        if shared := int(np.isin(own, trained_on).sum()):
+def _warn_of_leaks(
+    run: str, parts: Mapping[str, Part], seen: NDArray[np.uint64], place: str
+) -> None:
+    for name, part in parts.items():
+        if shared := int(np.isin(part.cache.catalogue.likenesses[part.rows], seen).sum()):
             warn(
-                f"runs.{run}: {shared} of the {len(own)} structures of `{name}` are also in "
-                "`train`, so its errors look better than they are. Remove the copies."
+                f"runs.{run}: {shared} of the {len(part)} structures of `{name}` are also in "
+                f"{place}, so its errors look better than they are. Remove the copies."
             )

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from potflow import allocation
+from potflow.config import Config
+from potflow.config.lineage import lineage
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
-from potflow.files import digest, sha256_of
+from potflow.files import digest, sha256_of, write_json
 from potflow.models.folder import read_description
 from potflow.models.potential import Potential
 from potflow.pipeline import layout
@@ -23,6 +25,7 @@ from potflow.pipeline.plan import Collection, Plan
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.stages import data
 from potflow.pipeline.stages.parts import parts_of
+from potflow.pipeline.starts import model_digest
 from potflow.pipeline.verifying.links import Link, Run, read_result
 from potflow.results.evaluate import metrics_of, predict_parts
 from potflow.results.scores import Scores
@@ -33,6 +36,7 @@ from potflow.training.run import checkpoint_name
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-6
 _EV_FOR_EACH_ATOM = 1e-5
 _FIRST_TRAINING_VERSION = 2
+_PREPARING = ("decode", "split", "subset", "cache")
 
 
 class Recomputer(ExitStack):
@@ -57,33 +61,26 @@ class Recomputer(ExitStack):
         yield _predictions(run, scores)
 
     def _prepared_again(self, run: Run, job: Job) -> tuple[dict[str, Part], Path]:
-        plan = make_plan(run.config, remembering=False)
-        for collection in plan.collections[run.dataset].values():
+        plan = make_plan(_alone(run), remembering=False)
+        for collection in (c for dataset in plan.collections.values() for c in dataset.values()):
             for file in collection.files + collection.exclusions:
                 file.path = str(Path(file.path).absolute())
-        split = Job("split", (run.dataset,))
+        split = plan.splitter(run.name)
         folder = self._scratch / digest(run.provenance["config"]["datasets"])
         folder.mkdir(exist_ok=True)
         with chdir(folder), collected():  # the workflow has given these warnings
             for need in plan.history_of(job):
-                if need.stage in ("decode", "split", "cache") and not need.outputs[0].exists():
-                    getattr(data, need.stage)(plan, need, allocation.cores())
-            return parts_of(plan, job), split.path(layout.SPLIT).absolute()
+                if need.stage in _PREPARING and not need.outputs[0].exists():
+                    outcome = getattr(data, need.stage)(plan, need, allocation.cores())
+                    write_json(need.receipt, {"outcome": outcome})
+            return parts_of(plan, job), split.outputs[0].absolute()
 
     def _cached(self, run: Run, job: Job) -> dict[str, Part]:
-        empty = {name: Collection(files=[], exclusions=[]) for name in run.provenance["data"]}
-        plan = Plan(
-            config=run.config,
-            collections={run.dataset: empty},
-            downloads={},
-            code_digests={},
-            warnings=[],
-        )
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         (folder / layout.RESULTS).symlink_to(run.results)  # which may have been renamed
         try:
             with chdir(folder):
-                return parts_of(plan, job)
+                return parts_of(_bare_plan(run), job)
         except PotflowError as error:
             raise PotflowError(
                 "the metrics cannot be recomputed without the sources as they were, or the caches "
@@ -91,8 +88,23 @@ class Recomputer(ExitStack):
             ) from None
 
 
+def _alone(run: Run) -> Config:
+    """Without the model that the run started from, nor that model's data, which may be gone."""
+    own = run.config.runs[run.name].model_copy(update={"start_from": None})
+    datasets = {
+        name: run.config.datasets[name] for name in lineage(run.config.datasets, run.dataset)
+    }
+    return Config.model_construct(datasets=datasets, runs={run.name: own})
+
+
+def _bare_plan(run: Run) -> Plan:
+    """It knows where the run's files are, but no source."""
+    empty = {name: Collection(files=[], exclusions=[]) for name in run.provenance["data"]}
+    return Plan.model_construct(config=_alone(run), collections={run.dataset: empty})
+
+
 def _split(run: Run, again: Path) -> Link:
-    name = f"datasets/{run.dataset}/split.csv"
+    name = _bare_plan(run).splitter(run.name).outputs[0].relative_to(layout.RESULTS).as_posix()
     expected = run.provenance.get("files", {}).get(name)
     if expected is None and not (run.results / name).is_file():
         return Link("split", "unchecked", f"there is no {name}")
@@ -104,15 +116,20 @@ def _split(run: Run, again: Path) -> Link:
 def _training(run: Run, parts: Mapping[str, Part]) -> Link:
     """The name of a run's checkpoints is a hash of all that it was trained from."""
     own, dress = run.config.runs[run.name], read_description(run.folder / "model").dress
-    if dress.origin != "fit":
-        if not (path := run.results / "datasets" / run.dataset / "dress.json").is_file():
-            return Link("training", "unchecked", f"there is no {path.name}")
-        dress = Dress.from_json(read_result(path))
+    start = run.provenance.get("start", {}).get("digest")
+    if not own.training.steps:
+        faults = [] if model_digest(run.folder / "model") == start else ["the model has changed"]
+        return Link.judged("training", faults, "the model is the one that the run was given")
     validation = parts["validation"].made_of(dress.elements) if "validation" in parts else None
+    if start or dress.origin != "fit":
+        path = _bare_plan(run).dresser(run.name).outputs[-1].relative_to(layout.RESULTS)
+        if not (run.results / path).is_file():
+            return Link("training", "unchecked", f"there is no {path.name}")
+        dress = Dress.from_json(read_result(run.results / path))
     version = run.provenance.get("stages", {}).get("train", _FIRST_TRAINING_VERSION)
     seed = run.provenance["seed"]
     name = checkpoint_name(
-        own.model, own.training, seed, parts["train"], validation, dress, version
+        own.model, own.training, seed, parts["train"], validation, dress, version, start
     )
     same = name == run.provenance["checkpoints"]
     faults = [] if same else ["it was trained on other data, or with other settings or code"]

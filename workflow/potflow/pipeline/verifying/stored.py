@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import sha256_of
 from potflow.io.sniffing import is_data
-from potflow.io.sources import find_files, is_list
+from potflow.io.sources import SourceFile, find_files, is_list
 from potflow.models.folder import read_description
-from potflow.pipeline.planning import sources_of
+from potflow.pipeline.planning import exclusions_of, sources_of
 from potflow.pipeline.verifying.links import Link, Run
 
 # The other columns of summary.csv hold names and swept settings.
@@ -22,11 +22,11 @@ _METRIC = re.compile(r"structures\w*|\w+_(mae|rmse)")
 
 
 def sources(run: Run) -> Link:
-    dataset = run.config.datasets[run.dataset]
+    exclusions = _found([exclusions_of(run.config, run.dataset)], is_list)
     faults, missing, checked = [], [], set()
-    for collection, given in sources_of(dataset).items():
+    for collection, given in sources_of(run.config, run.dataset).items():
         recorded = run.provenance["data"][collection]["files"]
-        paths = dict(_found(given, is_data)) | dict(_found(dataset.exclude, is_list))
+        paths = _found(given.values(), is_data) | exclusions
         faults += [f"{name} has been added" for name in paths.keys() - recorded.keys()]
         for name, sha256 in recorded.items():
             if not (path := paths.get(name, Path(name))).is_file():
@@ -40,14 +40,17 @@ def sources(run: Run) -> Link:
     return Link.judged("sources", faults, f"the {len(checked)} checksums agree")
 
 
-def _found(given: Sequence[Source], wanted: Callable[[Path], bool]) -> Iterator[tuple[str, Path]]:
+def _found(rounds: Iterable[Sequence[Source]], wanted: Callable[[Path], bool]) -> dict[str, Path]:
     """The local files by name, of those entries that still lead to any."""
-    there = []
-    for source in (source for source in given if source.path):
-        with suppress(PotflowError):
-            find_files([source], wanted)
-            there.append(source)
-    return ((file.name, file.path) for file in find_files(there, wanted))
+    found: list[SourceFile] = []
+    for given in rounds:
+        there = []
+        for source in (source for source in given if source.path):
+            with suppress(PotflowError):
+                find_files([source], wanted)
+                there.append(source)
+        found += find_files(there, wanted, earlier=found)
+    return {file.name: file.path for file in found}
 
 
 def files(run: Run) -> Link:
