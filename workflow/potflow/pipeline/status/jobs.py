@@ -6,11 +6,10 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from potflow.pipeline.failures import cause_of
+from potflow.pipeline.failures import FINISHED, cause_of
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
-from potflow.pipeline.runner import FINISHED
 from potflow.pipeline.slurm.attempts import attempt_at
 from potflow.pipeline.status.marks import pulse_file
 from potflow.pipeline.status.pulse import Pulse
@@ -101,7 +100,7 @@ def _ending(job: Job, key: str, pulse: Pulse | None, scene: Scene) -> Condition:
 
 
 def _failure(job: Job) -> Condition:
-    cause = (cause_of(job) or f"See {job.log}.").removeprefix("error: ")
+    cause = cause_of(job) or f"See {job.log}."
     return Condition(Phase.FAILED, cause.removeprefix(f"{job}: "))
 
 

@@ -37,4 +37,4 @@ def changed_settings(training: Job, plan: Plan) -> list[str]:
 def _flat(run: dict[str, Any]) -> dict[str, Any]:
     sections = {"model": run["model"], "training": Training(**run["training"]).recipe()}
     inner = {f"{s}.{name}": value for s, own in sections.items() for name, value in own.items()}
-    return inner | {name: run[name] for name in run if name not in ("seeds", *sections)}
+    return inner | {name: run[name] for name in run if name not in ("seeds", "swept", *sections)}

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import Plan
 from potflow.pipeline.receipts import is_current
+from potflow.pipeline.slurm.attempts import attempt_at
 from potflow.pipeline.status.jobs import Phase, condition_of
 from potflow.pipeline.status.outcomes import changed_settings, held_out_errors
 from potflow.pipeline.status.scene import Scene
@@ -48,6 +49,8 @@ class Survey:
                 return self._waiting(job, f"in the SLURM queue ({why})")
             case Phase.FAILED:
                 return Standing("failed", "in evaluation: " * (job == evaluation) + why)
+            case Phase.STOPPED if self._is_unjudged(job):
+                return self._waiting(job, f"for the workflow to take it up again ({why})")
             case Phase.STOPPED:
                 saved = self._so_far(job) or "no checkpoint is saved"
                 return Standing("stopped", f"{why}; {saved}")
@@ -66,7 +69,7 @@ class Survey:
             if phase is Phase.QUEUED:
                 return self._waiting(job, f"for `{need}`, in the SLURM queue ({why})")
         for need, (phase, why, _) in data.items():
-            if phase is Phase.STOPPED:
+            if phase is Phase.STOPPED and not self._is_unjudged(need):
                 return Standing("stopped", f"`{need}` was {why}")
         due = self._is_due(job)
         if not due and job.receipt.exists() and not is_current(self.plan, job):
@@ -92,6 +95,10 @@ class Survey:
 
     def _is_due(self, job: Job) -> bool:
         return self.scene.is_working and self.scene.has_asked_for(job, self.plan.key(job))
+
+    def _is_unjudged(self, job: Job) -> bool:
+        """Its SLURM job has ended, and a controller, perhaps still queued, has yet to see that."""
+        return self._is_due(job) and bool(attempt_at(job, self.plan.key(job)).slurm_id)
 
     def _waiting(self, job: Job, reason: str) -> Standing:
         return Standing("waiting", "; ".join(filter(None, [reason, self._so_far(job)])))

@@ -1,4 +1,4 @@
-"""What SLURM says of the user's jobs. It is asked once at most, and only if a job was sent there."""
+"""What SLURM says of the user's jobs. It is asked once, and only if a job was sent there."""
 
 import os
 import subprocess
