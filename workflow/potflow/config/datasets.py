@@ -53,10 +53,6 @@ class Split(Section):
             raise ValueError(f"the fractions add up to {total:g}. Make them add up to 1 or less")
         return self
 
-    def __eq__(self, other: object) -> bool:
-        """A default is the same split as its sizes written out."""
-        return isinstance(other, Split) and self.model_dump() == other.model_dump()
-
     def fill_in(self, validation: bool, test: bool, train: bool = True) -> None:
         """If the config gives no size, give these parts their defaults."""
         if self._is_default or all(getattr(self, part) is None for part in PARTS):

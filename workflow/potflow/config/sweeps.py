@@ -1,5 +1,6 @@
 """Turns a run with `{sweep: [...]}` settings into one run for each combination of values."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -96,10 +97,10 @@ def _points(name: Any, run: Any) -> list[tuple[Any, Any]]:
         run["seeds"] = sweeps.pop(("seeds",))
     if not sweeps:
         return [(name, run)]
+    if math.prod(map(len, sweeps.values())) > MOST_RUNS:
+        raise ValueError(f"runs.{name}: its sweeps give over {MOST_RUNS} runs. Sweep fewer")
     points: list[tuple[Any, Any]] = []
     for values in product(*sweeps.values()):
-        if len(points) == MOST_RUNS:
-            raise ValueError(f"runs.{name}: its sweeps give over {MOST_RUNS} runs. Sweep fewer")
         point = deepcopy(run)
         for (*sections, key), value in zip(sweeps, values, strict=True):
             _within(point, sections)[key] = deepcopy(value)

@@ -20,6 +20,8 @@ _NUMERAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def to_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, list) and value:
+        raise ValueError(f"expected a number, not a list. To try each, write `{{sweep: {value}}}`")
     if isinstance(value, str):
         # YAML 1.1 reads 1e-3 and 1e4 as text.
         try:
@@ -85,6 +87,10 @@ Widths = Annotated[list[Count], Field(min_length=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    def __eq__(self, other: object) -> bool:
+        """By the settings alone, so that a default equals its value written out."""
+        return type(other) is type(self) and vars(other) == vars(self)
 
     @model_validator(mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from potflow.cells import as_cell
 from potflow.config import PARTS, Split
 from potflow.data.catalogue import Catalogue
 from potflow.data.shuffle import scramble
@@ -114,7 +115,7 @@ def _counts(split: Split, total: int, where: str) -> dict[str, int]:
 def write_split(path: Path, catalogue: Catalogue, parts: Mapping[str, Integers]) -> None:
     with staged(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
         for number, (part, rows) in enumerate(parts.items()):
-            ids = [name.decode() for name in catalogue.ids[rows]]
+            ids = [as_cell(name.decode()) for name in catalogue.ids[rows]]
             table = pd.DataFrame({"id": ids, "part": part, "row": rows})
             table.to_csv(stream, index=False, header=number == 0)
 
