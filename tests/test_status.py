@@ -285,6 +285,8 @@ def test_finished_run_shows_its_error_on_held_out_data(folder, more, expected):
     folder.complete(train=0.1, **more)
     shutil.rmtree("results/datasets")
     assert row() == f"done: {expected}"
+    folder.finish(Job("report"))
+    assert shown().endswith("1 done. The report is results/report.html\n")
 
 
 def test_changed_settings_and_data_outdate_a_run_and_threads_do_not(folder):
@@ -415,8 +417,8 @@ def test_status_imports_nothing_heavy(folder):
     folder.start()
     folder.train(1600)
     code = (
-        "import sys, potflow.cli; from potflow.pipeline.status.command import status; "
-        "status(['config.yaml'], standalone_mode=False); "
+        "import sys; from potflow.cli import main; "
+        "main(['status', 'config.yaml'], standalone_mode=False); "
         "print(*{'tensorflow', 'pandas', 'matplotlib'} & {*sys.modules}, end='.')"
     )
     _, text = folder.call([sys.executable, "-c", code])
@@ -502,14 +504,14 @@ def test_real_run_is_watched_killed_and_ended(tmp_path, monkeypatch):
     put(project / "held.py", HELD)
     put(project / "hold")
     project.model["name"] = "held:Held"
-    project.training |= {"checkpoint_steps": 20, "threads": 1}
+    project.training |= {"steps": 6, "checkpoint_steps": 3, "threads": 1, "debug": {"eager": True}}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": ENVIRONMENT}
     with subprocess.Popen(project.command(), start_new_session=True, **quiet) as snakemake:
         try:
             until(marks.START.exists, snakemake)
             until(lambda: any(tmp_path.glob("results/runs/*/*/checkpoints/*/step-*")), snakemake)
-            until(lambda: "step 20 of" in row(), snakemake)
-            assert re.fullmatch(r"training: step 20 of 40, about .* left; validation MAE .*", row())
+            until(lambda: "step 3 of" in row(), snakemake)
+            assert re.fullmatch(r"training: step 3 of 6, about .* left; validation MAE .*", row())
             assert shown().startswith(f"config.yaml: running as process {snakemake.pid} on")
             trainer = Pulse.read(marks.pulse_file(TRAIN))
         finally:
@@ -517,19 +519,18 @@ def test_real_run_is_watched_killed_and_ended(tmp_path, monkeypatch):
                 os.killpg(snakemake.pid, signal.SIGKILL)
     while trainer.is_alive():
         time.sleep(0.05)
-    assert row() == "stopped: killed; step 20 of 40 is saved"
+    assert row() == "stopped: killed; step 3 of 6 is saved"
 
-    project.training["steps"] = 41
+    project.training["steps"] = 7
     project.run("--dry-run")
-    assert row() == "stopped: killed; step 20 of 40 is saved"
+    assert row() == "stopped: killed; step 3 of 6 is saved"
     assert row("config.yaml") == "waiting: to be started"
 
-    project.training["steps"] = 40
+    project.training["steps"] = 6
     (project / "hold").unlink()
-    project.run()
+    project.run("--until", "evaluate")
     error = project.json(EVALUATE.path(layout.METRICS))["test"]["energy_mae"]
     assert row() == row("config.yaml") == f"done: test MAE {1000 * error:.1f} meV"
-    assert shown().endswith("1 done. The report is results/report.html\n")
 
 
 def test_wheel_and_citation_name_the_licence(tmp_path):
