@@ -227,7 +227,7 @@ def test_long_source_is_streamed_and_keeps_frames_with_their_labels(monkeypatch)
     monkeypatch.setattr(prediction, "parse", lambda *given: parsed.append(1) or parse(*given))
     dataset, out = Dataset(source="in.xyz"), Path("out.xyz")
     prediction.predict_sources(
-        Path("model"), dataset, out, advance=lambda: seen.append(len(parsed))
+        [Path("model")], dataset, out, advance=lambda: seen.append(len(parsed))
     )
     assert max(read - written for written, read in enumerate(seen)) <= batch + 1
     written = ase.io.read(out, ":")

@@ -10,11 +10,9 @@ from ase import Atoms
 from ase.calculators import calculator as ase_calculator
 from ase.outputs import Properties, all_outputs
 
-from potflow.data.neighbours import find_pairs
 from potflow.errors import PotflowError
-from potflow.models.engine import Engine
-from potflow.models.potential import Potential
-from potflow.models.reach import ReachWarning
+from potflow.models.committee import engines_of, verdict_on
+from potflow.models.members import members_of
 from potflow.structure import Structure
 from potflow.training.devices import prepare_tensorflow
 
@@ -24,8 +22,8 @@ Folder = str | os.PathLike[str]
 class Calculator(ase_calculator.Calculator):
     """Energies, forces and stress from a run's `model` folder.
 
-    Given a list of folders, it returns their mean, and puts their standard deviation in
-    `results["energy_std"]` and `results["forces_std"]`.
+    Given a list of folders, or the folder of a run with several seeds, it returns the models' mean,
+    and puts their standard deviation in `results["energy_std"]` and `results["forces_std"]`.
     """
 
     implemented_properties: ClassVar[list[str]] = [  # type: ignore[misc]
@@ -39,14 +37,10 @@ class Calculator(ase_calculator.Calculator):
     def __init__(self, model_dir: Folder | Iterable[Folder]) -> None:
         super().__init__()
         prepare_tensorflow()
-        self._ensemble = not isinstance(model_dir, str | os.PathLike)
-        folders: Any = model_dir if self._ensemble else [model_dir]
-        paths, reach = [Path(folder) for folder in folders], ReachWarning()
-        # A folder that is given twice counts twice, but is loaded and warned of once.
-        engines = {path: Engine(Potential.load(path), reach) for path in dict.fromkeys(paths)}
-        self._engines = [engines[path] for path in paths]
-        if not self._engines:
-            raise PotflowError("the list of models is empty. Give a run's `model` folder.")
+        listed = not isinstance(model_dir, str | os.PathLike)
+        folders: Any = model_dir if listed else [model_dir]
+        self._engines = engines_of(members_of(map(Path, folders)))
+        self._ensemble = listed or len(self._engines) > 1
 
     def _get_name(self) -> str:
         return "potflow"
@@ -63,23 +57,18 @@ class Calculator(ase_calculator.Calculator):
     ) -> None:
         super().calculate(atoms, properties, system_changes)
         self.results = {}
-        structure = _structure_of(self.atoms)
-        pairs = find_pairs(structure, max(engine.cutoff for engine in self._engines))
-        members = [engine.label(structure, pairs) for engine in self._engines]
-        energies, forces = [m.energy for m in members], [m.forces for m in members]
-        energy = float(np.mean(energies))
+        mean, energy_std, forces_std = verdict_on(_structure_of(self.atoms), self._engines)
         self.results = {
-            "energy": energy,
-            "free_energy": energy,
-            "energies": np.mean([member.energies for member in members], axis=0),
-            "forces": np.mean(forces, axis=0),
+            "energy": mean.energy,
+            "free_energy": mean.energy,
+            "energies": mean.energies,
+            "forces": mean.forces,
         }
-        if stresses := [member.stress for member in members if member.stress is not None]:
-            self.results["stress"] = np.mean(stresses, axis=0)
         if self._ensemble:
-            self.results["energy_std"] = float(np.std(energies))
-            self.results["forces_std"] = np.std(forces, axis=0)
-        if "stress" in (properties or ()) and not stresses:
+            self.results |= {"energy_std": energy_std, "forces_std": forces_std}
+        if mean.stress is not None:
+            self.results["stress"] = mean.stress
+        elif "stress" in (properties or ()):
             raise ase_calculator.PropertyNotImplementedError(
                 "stress needs a periodic structure whose cell has three vectors"
             )

@@ -1,10 +1,11 @@
-"""Streams a source through a model into one extended XYZ file."""
+"""Streams a source through a model or a committee into one extended XYZ file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import tee
 from pathlib import Path
+from typing import Any
 
 from potflow.config import Dataset
 from potflow.data.api import inputs_of
@@ -20,39 +21,55 @@ from potflow.io.reading import blaming_damage, parse, read_frames
 from potflow.io.references import has_references, keep_as_references
 from potflow.io.scales import scale_of
 from potflow.io.sources import SourceFile, warn_passed_over
-from potflow.io.writing import check_writable, frame_text, new_file
-from potflow.models.folder import read_description
+from potflow.io.writing import check_writable, frame_text, new_file, real_column, real_value
+from potflow.models.members import members_of
 from potflow.structure import Structure
 
 
 def predict_sources(
-    model: Path, dataset: Dataset, out: Path, advance: Callable[[], object] = lambda: None
+    models: Sequence[Path],
+    dataset: Dataset,
+    out: Path,
+    advance: Callable[[], object] = lambda: None,
 ) -> int:
     """Write `out`, call `advance` after each structure, and return their number."""
     inputs = inputs_of(dataset, required=False)
     files = [own.file for own in inputs if isinstance(own.file, SourceFile)]
     check_writable(out, (file.path for file in files))
-    read_description(model)
+    members = members_of(models)
 
     # Imported late, so that the refusals above do not wait for TensorFlow.
-    from potflow.models.engine import Engine
-    from potflow.models.potential import Potential
+    from potflow.models.committee import engines_of, verdicts_on
     from potflow.training.devices import prepare_tensorflow
 
     prepare_tensorflow()
-    engine = Engine(Potential.load(model))
+    engines = engines_of(members)
     written = 0
     with blaming_damage(files), new_file(out) as stream:
         frames, ahead = tee(_frames(files, inputs))
-        predictions = engine.label_each(structure for structure, _ in ahead)
-        for predicted, (structure, extras) in zip(predictions, frames, strict=True):
+        verdicts = verdicts_on((structure for structure, _ in ahead), engines)
+        for (mean, energy_std, forces_std), (structure, extras) in zip(
+            verdicts, frames, strict=True
+        ):
             labelled = replace(
-                structure, energy=predicted.energy, forces=predicted.forces, stress=predicted.stress
+                structure, energy=mean.energy, forces=mean.forces, stress=mean.stress
             )
+            # For one model too: an earlier committee's spread would pass for that of this output.
+            _set_aside(extras.keys, "energy_std")
+            _set_aside(extras.columns, "forces_std")
+            if len(engines) > 1:
+                extras.keys["energy_std"] = real_value(energy_std)
+                extras.columns["forces_std"] = real_column(forces_std)
             stream.write(frame_text(labelled, extras))
             written += 1
             advance()
     return written
+
+
+def _set_aside(holder: dict[str, Any], name: str) -> None:
+    if name in holder:
+        _set_aside(holder, f"source_{name}")
+        holder[f"source_{name}"] = holder.pop(name)
 
 
 def _frames(
