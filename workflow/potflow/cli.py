@@ -12,6 +12,9 @@ from tqdm import tqdm
 from potflow import __version__
 from potflow.bundle_files import write_project
 from potflow.config_file import config_text, read_yaml
+from potflow.errors import PotflowError
+from potflow.export.command import export
+from potflow.lammps.command import lammps
 from potflow.options import (
     dataset_of,
     in_terms_of_options,
@@ -23,6 +26,7 @@ from potflow.pipeline.layout import STATE
 from potflow.pipeline.messages import own_messages_only, refusals
 from potflow.pipeline.sharing import write_shared
 from potflow.pipeline.starting import Starter, snakemake_arguments, snakemake_command
+from potflow.pipeline.status.command import status
 from potflow.pipeline.verifying.command import verify
 
 
@@ -138,8 +142,8 @@ def convert(sources: tuple[str, ...], output: Path, **given: Any) -> None:
 
 
 @main.command()
-@click.argument("model", type=click.Path(path_type=Path))
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("model", metavar="MODEL...", type=click.Path(path_type=Path))
+@click.argument("others", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
     "-o",
     "--output",
@@ -149,19 +153,38 @@ def convert(sources: tuple[str, ...], output: Path, **given: Any) -> None:
     help="The extended XYZ file to write.",
 )
 @reading_options
-def predict(model: Path, sources: tuple[str, ...], output: Path, **given: Any) -> None:
+def predict(model: Path, others: tuple[str, ...], output: Path, **given: Any) -> None:
     """Write the frames of SOURCE with MODEL's energy, forces and stress.
 
     SOURCE is a file, an archive, a folder or a glob. Its own labels, if it has any, are kept as
     REF_energy, REF_forces and REF_stress. The output is in eV and Å.
+
+    Several models, or the folder of a run with several seeds, are a committee: the output has
+    their mean, and their spread as energy_std and forces_std.
     """
     from potflow.results.prediction import predict_sources
 
     with own_messages_only(in_terms_of_options) as terminal:
+        models, sources = _models_and_sources(model, others)
         dataset = dataset_of(sources, **given)
         with tqdm(unit=" structures", file=terminal, disable=None, leave=False) as bar:
-            count = predict_sources(model, dataset, output, bar.update)
+            count = predict_sources(models, dataset, output, bar.update)
     _say_written(output, count)
+
+
+def _models_and_sources(first: Path, others: tuple[str, ...]) -> tuple[list[Path], tuple[str, ...]]:
+    from potflow.models.members import holds_models
+
+    models = [Path(name) for name in others if holds_models(Path(name))]
+    sources = others[len(models) :]
+    if not sources:
+        raise PotflowError(f"{others[-1]}: is a model, so there is no SOURCE. Add one after it.")
+    if late := [name for name in sources if Path(name) in models]:
+        raise PotflowError(
+            f"{late[0]}: is a model, but follows a source or a folder that holds no whole model. "
+            "Give every MODEL first."
+        )
+    return [first, *models], sources
 
 
 def _say_written(output: Path, count: int) -> None:
@@ -210,4 +233,7 @@ def doctor() -> None:
     click.echo("No faults.")
 
 
+main.add_command(export)
+main.add_command(lammps)
+main.add_command(status)
 main.add_command(verify)

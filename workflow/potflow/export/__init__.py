@@ -1,0 +1,1 @@
+"""A model as a TensorFlow SavedModel, which needs nothing of potflow."""

@@ -1,0 +1,1 @@
+"""Runs a LAMMPS input on a model, through `fix external`."""
