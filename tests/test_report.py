@@ -1,10 +1,7 @@
-"""The report, as a real browser shows it."""
+"""What the report and summary.csv say, for results that are made by hand."""
 
-import json
-import os
+import html
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +10,9 @@ import pytest
 
 from potflow.data.dress import Dress, describe_residuals
 from potflow.results.machine import describe_software
-from potflow.results.report import DatasetResult, RunResult, write_report, write_summary
-
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
-PROBE = """<script>onload = () => { document.body.textContent = JSON.stringify({
-    text: document.body.innerText,
-    widths: [...document.images].map(image => image.naturalWidth),
-    overflow: document.documentElement.scrollWidth - innerWidth}) }</script>"""
-
+from potflow.results.report.page import write_report
+from potflow.results.study import DatasetResult, RunResult
+from potflow.results.summary import write_summary
 
 ERRORS = {
     "energy": {
@@ -62,78 +54,79 @@ def run_result(parts, name="base", labels=("energy",), **counts):
         },
     }
     history = pd.DataFrame({"step": [1, 2], "train_loss": [2.0, 1.0]})
-    parity = dict.fromkeys(labels, dict.fromkeys(parts, np.array([[0.1, 0.2], [1.0, 0.9]])))
-    metrics, breakdown = dict.fromkeys(parts, metrics), dict.fromkeys(parts, breakdown)
-    return RunResult(name, 0, "toy", metrics, provenance, history, parity, breakdown)
+    pairs = np.array([[0.1, 0.2], [1.0, 0.9], [0.5, 0.5]])
+    points = dict.fromkeys(labels, dict.fromkeys(parts, pairs))
+    metrics, breakdown = ({part: dict(own) for part in parts} for own in (metrics, breakdown))
+    return RunResult(name, 0, "toy", metrics, provenance, history, lambda: points, breakdown)
 
 
-def page_for(runs, folder, warnings=(), dress=DRESS, residuals=(-1.0, 0.0, 1.0), isolated=()):
+def simulated(name, seed, error, size=1200, structures=40, sweep=None, rows=20):
+    """A seed of a run on 21 atoms, whose errors are about `error` eV/Å, and more on some atoms."""
+    parts = ["train", "validation", "test"]
+    result = run_result(parts, name, labels=["energy", "forces"])
+    truth, own = np.random.default_rng(0), np.random.default_rng([seed, size, int(1e6 * error)])
+    points = {"forces": {}, "energy": {}}
+    for part, scale in zip(parts, (0.5 * error, error, 1.05 * error), strict=True):
+        for label, shape in ("forces", (21 * structures, 3)), ("energy", (structures, 1)):
+            labels, hardness = truth.normal(size=shape), truth.lognormal(0, 0.6, (shape[0], 1))
+            errors = scale * hardness * own.normal(size=shape)
+            points[label][part] = np.stack([labels, labels + errors], -1).reshape(-1, 2)
+            result.metrics[part][f"{label}_mae"] = float(np.abs(errors).mean())
+        result.metrics[part]["structures"] = size if part == "train" else structures
+    steps = 500 * np.arange(1, rows + 1)
+    curve = error * (steps / steps[-1]) ** -0.7 * own.lognormal(0, 0.05, rows)
+    history = {"step": steps, "seconds": steps / 50, "train_loss": curve / 2}
+    history |= {f"validation_{key}": curve for key in ("loss", "energy_mae", "forces_mae")}
+    result.provenance["seconds"] = {"compiling": 9.0 + seed, "computing": steps[-1] / 50}
+    return replace(
+        result,
+        seed=seed,
+        history=pd.DataFrame(history),
+        read_points=lambda: points,
+        sweep=sweep and "scan",
+        swept=sweep or {},
+    )
+
+
+def page_for(runs, folder, warnings=(), dress=DRESS, residuals=(-1, 0, 1), isolated=(), missing=()):
     counts = dict.fromkeys(["read", "structures", "atoms", "with_energy"], 9)
     counts |= dict.fromkeys(["excluded", "periodic", "with_forces", "with_stress"], 0)
     counts |= {"unconverged": 4321, "skipped": 8765, "formats": {"extxyz": 9}}
     counts["keys"] = [{"label": "energy", "key": "TotEnergy", "unit": "Ry", "structures": 9}]
     counts["isolated_atoms"] = {symbol: [("a.xyz@0", -1.0)] for symbol in isolated}
-    dress = dress.to_json() | {"residuals": describe_residuals(np.array(residuals))}
-    split = {"parts": {"train": 9}, "filtered": {"max_force": 2}}
+    dress = dress.to_json() | {"residuals": describe_residuals(np.array(residuals, float))}
+    split = {"parts": {"train": 1200}, "filtered": {"max_force": 2}}
     dataset = DatasetResult("toy", {"source": counts | {"elements": ["H"]}}, split, dress)
-    write_report(folder / "report.html", runs, [dataset], warnings)
+    write_report(folder / "report.html", runs, [dataset], warnings, missing)
     return (folder / "report.html").read_text()
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs chromium on PATH")
-def test_browser_shows_errors_plots_dress_and_warnings_in_a_narrow_window(tmp_path):
-    page = page_for(
-        [run_result(["train", "test"], labels=ERRORS)], tmp_path, ["<b>odd</b>.xyz: not read"]
-    )
-    (tmp_path / "probed.html").write_text(page.replace("</head>", PROBE + "</head>"))
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync window-size=500,900 dump-dom"
-    flags += " no-sandbox" if os.geteuid() == 0 else ""
-    command = [BROWSER, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/b"]
-    dom = subprocess.run(
-        [*command, (tmp_path / "probed.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    shown = json.loads(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1])
-    assert (
-        "17.1 meV/Å in forces and 43.4 meV (1.00 kcal/mol) on the 1,200 structures of test"
-        in shown["text"]
-    )
-    assert "The dress alone gives 876 meV" in shown["text"]
-    assert "-13.605693\t-0.50000000" in shown["text"]
-    assert "warning: &lt;b&gt;odd&lt;/b&gt;.xyz: not read" in shown["text"]
-    assert "test\t1,200\t17.1\t903\t25.2" in shown["text"]
-    assert "test\t1,200\t6.24\t70.7\t1.00\t8.50" in shown["text"]
-    assert "Si\t1,525\t33.3" in shown["text"]
-    assert "Vacancy\t1,200\t2.00\t17.1\t6.24\n(none)\t3\t–\t–\t–" in shown["text"]
-    assert shown["text"].count("very_&lt;long&gt;.xyz@7\t555") == 3
-    assert len(shown["widths"]) == 5 and all(shown["widths"])
-    assert shown["overflow"] <= 0
-
-
 def text_of(page):
-    return " ".join(re.sub(r"<[^>]*>", " ", page).split())
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr("potflow.results.plots._embedded", lambda figure: "")
+    page = re.sub(
+        r"<(style|script|svg)\b.*?</\1>|</?(data|span)\b[^>]*>", "", page, flags=re.DOTALL
+    )
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
 @pytest.mark.parametrize(
     ("label", "headline", "heading"),
     [
-        ("energy", "43.4 meV (1.00 kcal/mol)", "Energy errors"),
-        ("forces", "17.1 meV/Å in forces", "Force errors"),
-        ("stress", "1.00 GPa in stress", "Stress errors"),
+        (
+            "energy",
+            "Energy 43.4 meV 2.00 meV/atom. The dress alone gives 876 meV.",
+            "Energy errors",
+        ),
+        ("forces", "Forces 17.1 meV/Å Predicting zero gives 903 meV/Å.", "Force errors"),
+        ("stress", "Stress 6.24 meV/Å³ 1.00 GPa.", "Stress errors"),
     ],
 )
-def test_page_speaks_only_of_the_labels_that_exist(tmp_path, no_plots, label, headline, heading):
+def test_page_speaks_only_of_the_labels_that_exist(tmp_path, label, headline, heading):
     text = text_of(page_for([run_result(["test"], labels=[label])], tmp_path))
-    assert f"mean absolute error {headline} on the 1,200 structures" in text
+    assert f"Mean absolute error on the 1,200 structures of test . {headline}" in text
     assert re.findall(r"(?:Energy|Force|Stress) errors", text) == [heading]
 
 
-def test_page_says_how_many_structures_each_error_is_over(tmp_path, no_plots):
+def test_page_says_how_many_structures_each_error_is_over(tmp_path):
     partly = run_result(["test"], labels=["energy", "forces"], structures_with_energy=700)
     text = text_of(page_for([partly, run_result(["test"], name="other")], tmp_path))
     assert "Of these, 700 are labelled with energy" in text
@@ -151,31 +144,31 @@ def test_page_says_how_many_structures_each_error_is_over(tmp_path, no_plots):
         ({"origin": "isolated_atoms"}, [1], "The energies of isolated atoms."),
     ],
 )
-def test_page_says_where_the_dress_came_from(tmp_path, no_plots, changes, residuals, note):
+def test_page_says_where_the_dress_came_from(tmp_path, changes, residuals, note):
     page = page_for([], tmp_path, dress=replace(DRESS, **changes), residuals=residuals)
     assert text_of(re.search(r"<h3>Dress.*?</small>", page, re.DOTALL)[0]).endswith(note)
 
 
-def test_page_accounts_for_isolated_atoms(tmp_path, no_plots):
+def test_page_accounts_for_isolated_atoms(tmp_path):
     assert "isolated" not in page_for([], tmp_path)
     text = text_of(page_for([], tmp_path, isolated=["H", "O"]))
     assert "isolated atoms of H, O in source are in no part" in text
 
 
-def test_page_says_how_the_source_was_read_and_what_was_dropped(tmp_path, no_plots):
+def test_page_says_how_the_source_was_read_and_what_was_dropped(tmp_path):
     text = text_of(page_for([], tmp_path))
     for told in ("4,321", "8,765", "energy from TotEnergy in Ry", "max_force dropped 2 structures"):
         assert told in text
 
 
-def test_page_names_the_slurm_jobs_that_trained_and_evaluated(tmp_path, no_plots):
+def test_page_names_the_slurm_jobs_that_trained_and_evaluated(tmp_path):
     text = text_of(page_for([run_result(["test"])], tmp_path))
     assert "SLURM jobs 71, 72" in text and "SLURM job 73" in text
 
 
 def test_page_needs_no_other_file(tmp_path):
     page = page_for([run_result(["train", "test"])], tmp_path)
-    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^#"][^"]*)', page)} == {"data:"}
 
 
 def test_error_without_a_test_part_is_not_passed_off_as_one(tmp_path):

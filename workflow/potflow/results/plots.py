@@ -1,71 +1,125 @@
-"""The report's figures, each as a data address that a page can hold."""
+"""Plots as SVG within the page.
+
+matplotlib would need a picture for each unit, of tens of kB. Here the marks are drawn once, and
+only the ticks are there for each unit, of which the page's style shows one.
+"""
 
 import base64
-import io
-from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from markupsafe import Markup, escape
+from numpy.typing import ArrayLike
 
+from potflow.results.axes import Axis
+from potflow.results.density import density_png
+from potflow.results.display import UNITS
 from potflow.structure import Floats
 
-_TRAIN, _VALIDATION = "#9aa5b1", "#e08a1e"
-_TESTS = ("#1b62a8", "#2a9062", "#a23b8c", "#b5382f")
-_QUANTITIES = {"energy": "− dress (eV)", "forces": "force (eV/Å)", "stress": "stress (eV/Å³)"}
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 350, 66, 14, 6, 40
+_INNER = _WIDTH - _LEFT - _RIGHT
+_MOST_DOTS = 250
+_LETTER_WIDTH = 7
 
 
-def _axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.6, 3.7), dpi=150, layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+class Layer(NamedTuple):
+    """An entry of a legend, by which the reader hides and shows its marks."""
+
+    key: int
+    name: str
+    colour: str
 
 
-def _embedded(figure: Figure) -> str:
-    # Pixels, not vectors: the size of the page then does not grow with the data.
-    image = io.BytesIO()
-    figure.savefig(image, format="png", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+class Plot:
+    """`height` is that of the area within the axes. Without `x_ticks`, it stands on another."""
+
+    def __init__(self, title: str, x: Axis, y: Axis, height: int = 210, x_ticks: bool = True):
+        self._title, self._x, self._y, self._height, self._x_ticks = title, x, y, height, x_ticks
+        self._marks: list[str] = []
+
+    def guide(self, x: ArrayLike, y: ArrayLike) -> None:
+        self._marks.append(f'<path class="guide" d="{_path(self._pixels(x, y))}"/>')
+
+    def line(self, layer: Layer, x: ArrayLike, y: ArrayLike, style: str = "line") -> None:
+        self._add(layer, f'<path class="{style}" d="{_path(self._pixels(x, y))}"/>')
+
+    def point(
+        self, layer: Layer, x: float, y: float, bar: float | None, tip: str, style: str = "point"
+    ) -> None:
+        """`bar` is half the length of an error bar."""
+        if bar:
+            self.line(layer, [x, x], [max(y - bar, self._y.low), y + bar], "bar")
+        for left, top in self._pixels([x], [y]):
+            circle = f'<circle class="{style}" cx="{left:.1f}" cy="{top:.1f}" r="3.5">'
+            self._add(layer, f"{circle}<title>{escape(tip)}</title></circle>")
+
+    def cloud(self, layer: Layer, x: ArrayLike, y: ArrayLike, cell: float) -> None:
+        """A dot for each of a few points. Many are counted in cells of that size."""
+        pixels = self._pixels(x, y)
+        if len(pixels) <= _MOST_DOTS / cell * 2:
+            dots = "".join(f"M{left:.0f} {top:.0f}h0" for left, top in pixels)
+            self._add(layer, f'<path class="dots" d="{dots}"/>')
+            return
+        size = np.array([_INNER, self._height])
+        columns, rows = np.rint(size / cell).astype(int).tolist()
+        picture = _embedded(density_png(pixels / size, columns, rows, layer.colour))
+        area = f'width="{_INNER}" height="{self._height}" preserveAspectRatio="none"'
+        self._add(layer, f'<image {area} href="{picture}"/>')
+
+    def bars(self, layer: Layer, edges: ArrayLike, heights: ArrayLike) -> None:
+        outline = self._pixels(np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1))
+        self._add(layer, f'<path class="bars" d="{_path(outline)}"/>')
+
+    def __html__(self) -> Markup:
+        height = _TOP + self._height + (_BOTTOM if self._x_ticks else _TOP)
+        area = f'width="{_INNER}" height="{self._height}"'
+        return Markup(
+            f'<svg viewBox="{-_LEFT} {-_TOP} {_WIDTH} {height}" role="img" '
+            f'aria-label="{escape(self._title)}">{self._axis(self._x)}{self._axis(self._y)}'
+            f'<svg {area}>{"".join(self._marks)}</svg><rect class="frame" {area}/></svg>'
+        )
+
+    def _add(self, layer: Layer, mark: str) -> None:
+        self._marks.append(f'<g data-layer="{layer.key}" color="{layer.colour}">{mark}</g>')
+
+    def _pixels(self, x: ArrayLike, y: ArrayLike) -> Floats:
+        pixels = np.stack([self._x.place(x) * _INNER, (1 - self._y.place(y)) * self._height], -1)
+        return pixels[np.isfinite(pixels).all(axis=1)]
+
+    def _axis(self, axis: Axis) -> str:
+        draw = self._across if axis is self._x else self._upwards
+        if not axis.label:
+            return draw("")
+        return "".join(f'<g class="u{n}">{draw(unit)}</g>' for n, unit in enumerate(UNITS))
+
+    def _across(self, unit: str) -> str:
+        ticks = self._x.ticks_in(unit)
+        if sum(len(text) + 2 for _, text in ticks) * _LETTER_WIDTH > _INNER:
+            ticks = self._x.ticks_in(unit, most=4)
+        grid = "".join(f"M{place * _INNER:.0f} 0v{self._height}" for place, _ in ticks)
+        if not self._x_ticks:
+            return f'<path class="grid" d="{grid}"/>'
+        texts = "".join(f'<text x="{place * _INNER:.0f}">{text}</text>' for place, text in ticks)
+        title = f'<text class="title" x="{_INNER // 2}" y="19">{escape(self._x.title_in(unit))}'
+        return (
+            f'<path class="grid" d="{grid}"/>'
+            f'<g class="x" transform="translate(0 {self._height + 15})">{texts}{title}</text></g>'
+        )
+
+    def _upwards(self, unit: str) -> str:
+        ticks = self._y.ticks_in(unit, most=6 if self._height > 150 else 5)
+        tops = [(round((1 - place) * self._height), text) for place, text in ticks]
+        grid = "".join(f"M0 {top}h{_INNER}" for top, _ in tops)
+        texts = "".join(f'<text y="{top}">{text}</text>' for top, text in tops)
+        place = f'transform="rotate(-90)" x="{-self._height // 2}" y="{17 - _LEFT}"'
+        title = f'<text class="title" {place}>{escape(self._y.title_in(unit))}</text>'
+        return f'<path class="grid" d="{grid}"/><g class="y">{texts}{title}</g>'
 
 
-def parity_plot(points: Mapping[str, Floats], label: str) -> str:
-    """`points` has (n, 2) for each part: reference and prediction. Energies are less the dress."""
-    figure, axes = _axes(f"Reference {_QUANTITIES[label]}", f"Predicted {_QUANTITIES[label]}")
-    size = 2 if sum(map(len, points.values())) > 2000 else 4
-    tests = [part for part in points if part not in ("train", "validation")]
-    colours = {part: _TESTS[n % len(_TESTS)] for n, part in enumerate(tests)}
-    colours |= {"train": _TRAIN, "validation": _VALIDATION}
-    for part, xy in points.items():
-        axes.plot(*xy.T, "o", markersize=size, markeredgewidth=0, color=colours[part], label=part)
-    limits = [*axes.get_xlim(), *axes.get_ylim()]
-    span = (min(limits), max(limits))
-    axes.plot(span, span, color="black", linewidth=0.6)
-    axes.set(xlim=span, ylim=span)
-    axes.legend(frameon=False, loc="upper left", markerscale=6 / size)
-    return _embedded(figure)
+def _path(pixels: Floats) -> str:
+    points = " ".join(f"{round(x, 1):g},{round(y, 1):g}" for x, y in pixels.tolist())
+    return f"M{points}" if points else ""
 
 
-def learning_curve(history: pd.DataFrame) -> str:
-    figure, axes = _axes("Step", "Loss")
-    axes.plot(history["step"], history["train_loss"], ".-", color=_TRAIN, label="train")
-    if "validation_loss" in history:
-        loss = history["validation_loss"]
-        axes.plot(history["step"], loss, ".-", color=_VALIDATION, label="validation")
-    if (history["train_loss"] > 0).all():
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.legend(frameon=False, loc="upper right")
-    return _embedded(figure)
-
-
-def residual_histogram(histogram: Mapping[str, Any]) -> str:
-    figure, axes = _axes("Reference − dress (eV)", "Training structures")
-    axes.stairs(np.array(histogram["counts"]), histogram["edges"], fill=True, color=_TESTS[0])
-    return _embedded(figure)
+def _embedded(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -72,7 +72,7 @@ def score(potential: Potential, predictor: Predictor, part: Part, name: str) -> 
             for what, each in ("mae", abs(errors)), ("mse", errors**2), ("zero_mae", abs(labels)):
                 columns[f"{label}_{what}"][places] = _means(each.mean(axis=1), owners, count)
             drawn = lots[label].random(len(labels)) * components[label] < _MOST_POINTS
-            scores.points[label].append(np.stack([labels[drawn], values[drawn]], -1).reshape(-1, 2))
+            scores.points[label].append(np.stack([labels, values], -1)[drawn].reshape(-1, 2))
     scores.table = pd.DataFrame(
         {
             "id": [text.decode() for text in cache.catalogue.ids[rows]],
