@@ -1,4 +1,7 @@
-"""The config's schema: the one home of each default."""
+"""The config's schema: the one home of each default and of each key's meaning.
+
+docs/generate_config.py makes docs/config.md from the fields and the text below each.
+"""
 
 from typing import Annotated, Any, Self
 
@@ -37,10 +40,14 @@ __all__ = [
 
 class Config(Section):
     datasets: Annotated[dict[Name, Dataset], Field(min_length=1)]
+    """Each under a name of your choice."""
     runs: dict[Name, Run] = Field(
         default_factory=lambda given: {n: Run(dataset=n) for n in given.get("datasets", ())}
     )
+    """Each under a name of your choice. With `runs: {}` nothing is trained, and the report shows
+    the data alone."""
     software: Software = Software()
+    """What the jobs run in, with Snakemake's `--sdm`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -28,11 +28,18 @@ class Split(Section):
     """A float is a fraction and an integer a count. Unset, `train` takes the rest."""
 
     train: Size | None = None
+    """The size of the training part. It may be [swept](studies.md#training-size)."""
     validation: Size | None = None
+    """The size of the part that chooses the weights."""
     test: Size | None = None
+    """The size of the part that only evaluation sees."""
     seed: Seed = 0
+    """Sets which structure goes where."""
     group_by: Annotated[str, Field(min_length=1)] | None = None
+    """`file`, `formula`, or a key of the frames such as `config_type`: [each group goes to one
+    part](data.md#split)."""
     tail: StrictBool = False
+    """Whether validation and test are [the end of each file](data.md#split)."""
     _is_default: bool = PrivateAttr(False)
 
     @property
@@ -70,13 +77,16 @@ class Split(Section):
 
 
 class Dressing(Section):
-    """Where the dress comes from. `auto` takes isolated atoms if the source has them all."""
+    """Where the dress comes from."""
 
     origin: Annotated[
         Literal["auto", "fit", "isolated_atoms", "given"], BeforeValidator(to_lower)
     ] = "auto"
+    """`auto` takes isolated atoms if the source has one of each element, and otherwise a fit."""
     source: DataSources | None = None
+    """A source of single atoms, whose energies are taken."""
     energies: Annotated[dict[str, Number], Field(min_length=1)] | None = None
+    """By element, in the dataset's `units`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -109,10 +119,10 @@ class Dressing(Section):
 
 
 class Filter(Section):
-    """Limits in eV/Å on the force on one atom, and in eV for each atom on what a dress leaves."""
-
     max_force: Annotated[Number, Field(gt=0)] | None = None
+    """The longest force on an atom, in eV/Å."""
     max_dress_distance: Annotated[Number, Field(gt=0)] | None = None
+    """How far an energy may lie from a provisional dress, in eV for each atom."""
 
 
 OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
@@ -120,15 +130,27 @@ OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
 
 class Dataset(Interpretation):
     source: DataSources
+    """The structures that are split into parts."""
     extends: Name | None = None
+    """A dataset whose structures this one holds too, [each in its old
+    part](studies.md#a-second-round-of-data)."""
     exclude: Sources = []
+    """[Lists of structures to leave out](data.md#exclusions)."""
     on_error: OnError = "refuse"
+    """`skip` [drops and counts bad frames](data.md#bad-frames)."""
     check_energy_zeros: StrictBool = True
+    """Whether to refuse files whose [energies count from different
+    zeros](data.md#zeros-of-energy)."""
     filter: Filter = Field(default_factory=Filter)
+    """Limits past which a structure is dropped."""
     split: Split = Field(default_factory=Split)
+    """The parts of `source`."""
     dress: Dressing = Field(default_factory=Dressing)
+    """The reference energy of each element."""
     validation_set: DataSources | None = None
+    """A ready-made validation part."""
     test_sets: dict[Name, DataSources] = {}
+    """Ready-made test parts, each under a name of your choice."""
 
     @model_validator(mode="after")
     def _resolve_split(self) -> Self:

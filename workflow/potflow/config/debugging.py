@@ -10,12 +10,19 @@ from potflow.config.values import Count, Section, to_number
 
 class Debugging(Section):
     eager: StrictBool = False
+    """Runs the step as plain Python, for `breakpoint()`, `print` and `.numpy()`. XLA is off."""
     check_numerics: StrictBool = False
+    """Stops at the first operation that gives NaN or infinity. XLA is off."""
     device_placement: StrictBool = False
+    """Logs the device of each operation."""
     log_level: Annotated[int, BeforeValidator(to_number), Field(ge=0, le=3)] | None = None
+    """TensorFlow's messages: 0 for all, 1 from warnings up, 2 from errors up, 3 for fatal ones."""
     dump: StrictBool = False
+    """Records the tensors' health for TensorBoard's Debugger V2. XLA is off."""
     profile_steps: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    """The first and the last step to trace, counted from 1."""
     prefix: Annotated[str, Field(min_length=1)] | None = None
+    """A command that starts the workflow's training job, such as a profiler."""
 
     @field_validator("prefix")
     @classmethod

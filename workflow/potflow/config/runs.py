@@ -61,19 +61,34 @@ class Model(Section):
     """The defaults here are those of PiNN's PiNet. A registered network may bring its own."""
 
     name: str = "pinet"
+    """`pinet`, `pinet2`, or `module:Class` for [your own network](networks.md#your-own-network),
+    which has the defaults of `pinet`."""
     cutoff: Annotated[Number, Field(gt=0)] = 4.0
+    """The longest distance between neighbours, in Å."""
     cutoff_function: Annotated[Literal["f1", "f2"], BeforeValidator(to_lower)] = "f1"
+    """How a pair fades at the cutoff."""
     basis: Annotated[Literal["polynomial", "gaussian"], BeforeValidator(to_lower)] = "polynomial"
+    """The radial functions."""
     n_basis: Count = 4
+    """The number of radial functions."""
     gamma: Annotated[Number, Field(gt=0)] = 3.0
+    """The Gaussians' sharpness, in Å⁻²."""
     activation: Annotated[Literal["tanh", "silu", "gelu"], BeforeValidator(to_lower)] = "tanh"
+    """What follows each layer of an MLP."""
     depth: Count = 4
+    """The number of blocks."""
     pp_nodes: Widths = [16, 16]
+    """Layer widths on each atom."""
     pi_nodes: Widths = [16, 16]
+    """Layer widths from two atoms to their pair."""
     ii_nodes: Widths = [16, 16]
+    """Layer widths on each pair."""
     out_nodes: Widths = [16, 16]
+    """Layer widths from each block to the energy."""
     rank: Annotated[Literal[3, 5], BeforeValidator(to_number)] | None = None
+    """3 for vectors, or 5 to add l = 2 tensors. Not for `pinet`."""
     options: Annotated[dict[str, JsonValue], BeforeValidator(numbers_within)] | None = None
+    """Free settings of your own network. Text that looks like a number becomes one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -107,37 +122,74 @@ class Model(Section):
 
 class Training(Section):
     steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = 10_000
+    """Updates of the weights. With 0, the model of `start_from` is [only
+    evaluated](studies.md#evaluating-an-existing-model)."""
     batch_size: Count = 100
+    """Structures in each step, over all devices; at most the training part. With forces, use few:
+    the examples take 4 molecules or 1 crystal."""
     optimizer: Annotated[Literal["soap", "adam"], BeforeValidator(to_lower)] = "soap"
+    """[SOAP or Adam](training.md#the-fit)."""
     learning_rate: Annotated[Number, Field(gt=0)] = Field(
         default_factory=lambda given: DEFAULT_LEARNING_RATES[given["optimizer"]]
     )
+    """The peak, at the end of warm-up."""
     warmup_steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = Field(
         default_factory=lambda given: int(DEFAULT_WARMUP_SHARE * given["steps"])
     )
+    """The rate rises for these steps, then falls to zero."""
     average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
+    """The share of the weights' running average that each step keeps. 0 turns averaging off."""
     loss: Annotated[Literal["huber", "absolute", "squared"], BeforeValidator(to_lower)] = "huber"
+    """The function of each error in [the loss](training.md#the-loss)."""
     per_atom: StrictBool = False
+    """Whether an energy error counts per atom, so that large structures do not dominate."""
     energy_weight: Weight = 1.0
+    """A factor on the energy term, which is already scaled to the data. 0 leaves it out."""
     forces_weight: Weight = 1.0
+    """Likewise, for forces."""
     stress_weight: Weight = 1.0
+    """Likewise, for stress."""
     freeze: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(to_list)] = []
+    """[Layers that keep their weights](studies.md#fine-tuning), by name, its start or a glob."""
     window_median: Count | None = None
+    """[Stop](training.md#stopping-early) when the median of the last so many validation losses
+    exceeds that of as many before."""
     patience: Count | None = None
+    """Stop after this many validations with no lower loss."""
     batch_cache: Count = 1
+    """Batches that are held on the device and run in one call."""
     checkpoint_steps: Count = 1000
+    """Steps between [checkpoints](training.md#checkpoints)."""
     checkpoint_minutes: Annotated[Number, Field(gt=0)] = 10.0
+    """The longest time between checkpoints."""
     worker_timeout: Annotated[Number, Field(gt=0)] = 600.0
+    """Seconds that [one process waits for another](training.md#several-processes)."""
     device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(to_lower)] = "auto"
+    """`auto` takes [GPUs](devices.md#gpus) if TensorFlow can use any, `cpu` hides them, and `gpu`
+    fails without one."""
     threads: Count | None = None
+    """CPU threads; unset, [all that the job has](devices.md#threads). State it to [repeat a
+    result](training.md#repeatability), or to train several runs at once."""
     in_memory: StrictBool | None = None
+    """Whether the cache is read into memory; unset, [its size
+    decides](data.md#larger-than-memory)."""
     stage_to_tmpdir: StrictBool = False
+    """Whether training [works from the node's `$TMPDIR`](cluster.md#file-systems)."""
     devices: Count | None = None
+    """How many [share each batch](training.md#several-devices), in each process; unset, every GPU
+    of the job, or one CPU device. On a CPU, more are logical devices that share the threads, which
+    serves only for tests."""
     nodes: Count = 1
+    """[Nodes to train on together](cluster.md#several-gpus-and-nodes), with one trainer on each. It
+    needs SLURM."""
     precision: Annotated[Precision, BeforeValidator(to_lower)] = "float32"
+    """The [floats that the network computes in](devices.md#precision)."""
     tf32: StrictBool = False
+    """Whether an Ampere or newer GPU may train with [10-bit factors](devices.md#gpus)."""
     deterministic: StrictBool = False
+    """TensorFlow's [op determinism](devices.md#gpus), for GPUs."""
     debug: Debugging = Field(default_factory=Debugging)
+    """Switches that show what a run does."""
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:
@@ -162,8 +214,12 @@ class Start(Section):
     """Another run, or a model's folder. A bare word is a run's name if there is such a run."""
 
     run: Name | None = None
+    """Another run, which is trained first."""
     seed: Seed | None = None
+    """The one seed of `run` that all start from; unset, each starts from its namesake, or from the
+    only seed."""
     model: Annotated[str, Field(min_length=1)] | None = None
+    """A model's folder, in place of `run`."""
     _bare: bool = PrivateAttr(False)
 
     @model_validator(mode="wrap")
@@ -200,17 +256,26 @@ class Swept(Section):
     """The run whose sweep gave this one, and the value of each swept setting."""
 
     run: Name
+    """The run that has the sweep."""
     values: dict[str, JsonValue]
+    """This run's value of each swept setting."""
 
 
 class Run(Section):
     dataset: Name
+    """A name under `datasets`."""
     seeds: Annotated[list[Seed], BeforeValidator(to_list), Field(min_length=1)] = [0]
+    """One model for each. A seed sets the first weights and the order of batches."""
     model: Model = Field(default_factory=Model)
+    """The network. Leave it out beside `start_from`, which sets it."""
     training: Training = Field(default_factory=Training)
+    """How it is trained, and where."""
     train_size: Size | None = None
+    """Train on [only so much](studies.md#training-size) of the training part."""
     start_from: Start | None = None
+    """A trained model to [fine-tune](studies.md#fine-tuning) or evaluate."""
     swept: Swept | None = None
+    """Written by potflow in `results/config.yaml`, for a run that a sweep gave. Leave it out."""
     _stated_network: set[str] = PrivateAttr(default_factory=set)
 
     @model_validator(mode="wrap")

@@ -23,5 +23,9 @@ _Word = Annotated[str, AfterValidator(_one_word)]
 
 class Software(Section):
     image: _Word | None = None
+    """The image for `--sdm apptainer`: a path, or an address that Apptainer can pull; unset,
+    `potflow.sif`."""
     modules: Annotated[list[_Word], BeforeValidator(to_list)] = []
+    """The modules for `--sdm env-modules`, in the order of loading."""
     python: Annotated[str, Field(min_length=1)] = "python3"
+    """The Python to start in the image or with the modules, such as `venv/bin/python`."""

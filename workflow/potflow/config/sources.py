@@ -23,8 +23,11 @@ class Source(Section):
     """A file, folder or glob, or one file to download from the first mirror that has it."""
 
     path: Annotated[str, Field(min_length=1)] | None = None
+    """A file, folder, glob or archive."""
     urls: Annotated[list[Annotated[str, AfterValidator(check_url)]], BeforeValidator(to_list)] = []
+    """In place of `path`: mirrors of one file to [download](data.md#downloads), tried in order."""
     sha256: str | None = None
+    """The file's checksum. Any other content is refused."""
 
     @model_validator(mode="before")
     @classmethod
@@ -53,9 +56,13 @@ class Keys(Section):
     """The source's own name for each label."""
 
     energy: str | None = None
+    """The key of the total energy."""
     forces: str | None = None
+    """The key of the forces."""
     stress: str | None = None
+    """The key of the stress."""
     virial: str | None = None
+    """In place of `stress`: the key of the virial."""
 
     @model_validator(mode="after")
     def _one_stress(self) -> Self:
@@ -68,9 +75,14 @@ class Units(Section):
     """The source's units. Unset, they are eV and Å, and forces and stress follow those two."""
 
     energy: str | None = None
+    """eV, meV, Hartree, Ha or Eh, Rydberg or Ry, kcal/mol, kJ/mol."""
     length: str | None = None
+    """angstrom or Å, Bohr, nm."""
     forces: str | None = None
+    """An energy over a length, such as `Hartree/Bohr`; unset, it follows those two."""
     stress: str | None = None
+    """GPa, MPa, Pa, bar, kbar, atm, or an energy over a volume, such as `eV/angstrom^3`; unset, it
+    follows energy and length."""
 
     @field_validator("*")
     @classmethod
@@ -120,9 +132,14 @@ class Interpretation(Section):
     """What a dataset says of all its sources, and a source of itself."""
 
     keys: Keys = Field(default_factory=Keys)
+    """The source's own name for each label."""
     units: Units = Field(default_factory=Units)
+    """The source's own units."""
     ignore: Annotated[list[Label], BeforeValidator(to_list)] = []
+    """Labels to leave out."""
     cell: Annotated[list[float], BeforeValidator(_cell)] | None = None
+    """In Å, for frames that have no cell: one or three lengths, those and three angles, three
+    vectors, or `none`."""
 
     @field_validator("ignore")
     @classmethod
@@ -154,6 +171,7 @@ class Interpretation(Section):
 
 class DataSource(Source, Interpretation):
     weight: Annotated[Number, Field(gt=0)] = 1.0
+    """A factor on [its structures' terms in the loss](data.md#mixed-sources)."""
 
 
 Sources = Annotated[list[Source], BeforeValidator(to_list)]
