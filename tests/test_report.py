@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from potflow.data.dress import Dress, describe_residuals
-from potflow.results.machine import describe_software
 from potflow.results.report.page import write_report
 from potflow.results.study import DatasetResult, RunResult
 from potflow.results.summary import write_summary
@@ -24,6 +23,7 @@ ERRORS = {
     "forces": {"forces_mae": 0.0171, "forces_rmse": 0.0252, "zero_forces_mae": 0.903},
     "stress": {"stress_mae": 0.00624, "stress_rmse": 0.0085, "zero_stress_mae": 0.0707},
 }
+SOFTWARE = dict.fromkeys(["potflow", "python", "tensorflow", "keras", "numpy", "ase"], "1.0")
 DRESS = Dress([1], [-13.605693], transferable=True)
 LONG_ID = f"data/{'very_' * 20}<long>.xyz@7"
 
@@ -45,9 +45,9 @@ def run_result(parts, name="base", labels=("energy",), **counts):
         "hardware": [{"cpu": "some", "threads": 2}],
         "data": {"source": {"files": {LONG_ID: "a" * 64}}},
         "files": {"model/weights.npz": "b" * 64},
-        "software": describe_software(),
+        "software": SOFTWARE,
         "slurm_jobs": ["71", "72"],
-        "evaluation": {"software": describe_software(), "hardware": {}, "slurm_job": "73"},
+        "evaluation": {"software": SOFTWARE, "hardware": {}, "slurm_job": "73"},
         "config": {
             "datasets": {"toy": {"split": {"seed": 0}}},
             "runs": {name: {"model": {"name": "pinet"}, "training": {"steps": 2}}},

@@ -20,17 +20,24 @@ def figures(value: float, digits: int = 3) -> str:
     """That many significant figures, or all of those before the point. report.js does the same."""
     if value == 0:
         return "0"
-    exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    exponent = _exponent(value, digits)
     if not -5 < exponent < 9:
         return f"{value / 10.0**exponent:.{digits - 1}f}e{exponent}"
     return f"{value:,.{max(0, digits - 1 - exponent)}f}"
 
 
+def _exponent(value: float, digits: int = 3) -> int:
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
 def energy(value: float, digits: int = 3) -> Markup:
     """A number in eV, or in eV for each Å or atom, that follows the page's unit."""
-    kept = f"{value:.6g}"
-    shown = figures(float(kept) * UNITS[FIRST_UNIT], digits)
-    return Markup(f'<data value="{kept}">{shown}</data>')
+    return Markup(f'<data value="{value:.6g}">{figures(_shown(value), digits)}</data>')
+
+
+def _shown(value: float) -> float:
+    """From the digits that the page holds, so that switching back gives the same text."""
+    return float(f"{value:.6g}") * UNITS[FIRST_UNIT]
 
 
 def unit(label: str = "energy") -> Markup:
@@ -42,9 +49,10 @@ def with_spread(error: Spread | None) -> Markup:
         return Markup("–")
     if error.std is None:
         return energy(error.mean)
-    return Markup('{} <span class="std">± {}</span>').format(
-        energy(error.mean), energy(error.std, digits=2)
-    )
+    # To the mean's last place, but with one figure at least.
+    digits = min(3, max(1, 3 + _exponent(_shown(error.std)) - _exponent(_shown(error.mean))))
+    both = energy(error.mean), energy(error.std, digits)
+    return Markup('{} <span class="std">± {}</span>').format(*both)
 
 
 def duration(seconds: float) -> str:

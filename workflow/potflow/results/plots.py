@@ -18,7 +18,7 @@ from potflow.structure import Floats
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 350, 66, 14, 6, 40
 _INNER = _WIDTH - _LEFT - _RIGHT
-_MOST_DOTS = 250
+_MOST_DOTS, _MOST_IN_LARGE_CELLS = 150, 5000
 _LETTER_WIDTH = 7
 
 
@@ -56,11 +56,12 @@ class Plot:
     def cloud(self, layer: Layer, x: ArrayLike, y: ArrayLike, cell: float) -> None:
         """A dot for each of a few points. Many are counted in cells of that size."""
         pixels = self._pixels(x, y)
-        if len(pixels) <= _MOST_DOTS / cell * 2:
+        if len(pixels) <= _MOST_DOTS:
             dots = "".join(f"M{left:.0f} {top:.0f}h0" for left, top in pixels)
             self._add(layer, f'<path class="dots" d="{dots}"/>')
             return
         size = np.array([_INNER, self._height])
+        cell = max(cell, 3.0) if len(pixels) < _MOST_IN_LARGE_CELLS else cell
         columns, rows = np.rint(size / cell).astype(int).tolist()
         picture = _embedded(density_png(pixels / size, columns, rows, layer.colour))
         area = f'width="{_INNER}" height="{self._height}" preserveAspectRatio="none"'
@@ -107,7 +108,7 @@ class Plot:
         )
 
     def _upwards(self, unit: str) -> str:
-        ticks = self._y.ticks_in(unit, most=6 if self._height > 150 else 5)
+        ticks = self._y.ticks_in(unit, most=7 if self._height > 150 else 5)
         tops = [(round((1 - place) * self._height), text) for place, text in ticks]
         grid = "".join(f"M0 {top}h{_INNER}" for top, _ in tops)
         texts = "".join(f'<text y="{top}">{text}</text>' for top, text in tops)

@@ -13,7 +13,6 @@ from potflow.results.report.figures import COLOURS, GREY, thinned
 from potflow.results.study import Run, Spread
 from potflow.structure import Floats
 
-_MOST_CURVE_POINTS = 30
 _SIZE = "train_size"
 
 
@@ -108,4 +107,4 @@ def _curve(run: Run, label: str) -> Floats:
         return np.empty((0, 2))
     steps = pd.concat([seed.history for seed in run.seeds]).groupby("step")
     means = steps[columns].mean()[steps.size() == len(run.seeds)].to_numpy(float)
-    return means[thinned(len(means), _MOST_CURVE_POINTS)]
+    return means[thinned(len(means))]

@@ -11,11 +11,10 @@ from potflow.results.committee import Verdict
 from potflow.results.plots import Layer, Plot
 from potflow.results.study import Points, Run
 
-# Paul Tol's and Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#1b62a8", "#d55e00", "#11875d", "#aa3377", "#56a9e0", "#b08900", "#5b3fa8", "#7a4a21")
 GREY = "#8d99a6"
 _PART_COLOURS = {"train": GREY, "validation": "#e8971e"}
-_MOST_CURVE_POINTS = 50
+_MOST_CURVE_POINTS = 30
 # A few errors are zero by chance, and would stretch a logarithmic axis over empty decades.
 _LOWEST_QUANTILE = 0.005
 
@@ -64,16 +63,16 @@ def learning_curve(run: Run, detailed: bool) -> Plot | None:
     y = Axis.around(losses, "Loss", log=not (losses <= 0).any())
     plot = Plot("Learning curve", x, y, height=326)
     for layer, steps, losses in curves:
-        rows = slice(None) if detailed else thinned(len(steps), _MOST_CURVE_POINTS)
+        rows = slice(None) if detailed else thinned(len(steps))
         plot.line(layer, steps[rows], losses[rows], "thin")
         if len(steps) == 1:
             plot.point(layer, steps[0], losses[0], None, layer.name)
     return plot
 
 
-def thinned(count: int, most: int) -> list[int]:
+def thinned(count: int) -> list[int]:
     """Evenly spaced rows, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+    return np.linspace(0, count - 1, min(count, _MOST_CURVE_POINTS)).round().astype(int).tolist()
 
 
 def calibration(run: Run, verdicts: Sequence[Verdict], cell: float) -> Plot | None:
@@ -87,8 +86,8 @@ def calibration(run: Run, verdicts: Sequence[Verdict], cell: float) -> Plot | No
     for verdict in verdicts:
         plot.cloud(layers[verdict.part], verdict.spreads, verdict.errors, cell)
     plot.guide([x.low, x.high], [x.low, x.high])
-    for verdict in verdicts:
-        for style in ("halo", "line"):
+    for style in ("halo", "line"):
+        for verdict in verdicts:
             plot.line(layers[verdict.part], *verdict.trend().T, style=style)
     return plot
 

@@ -16,7 +16,7 @@ from potflow.results.report.cards import card_of
 from potflow.results.study import LABELS, DatasetResult, Missing, RunResult, runs_of
 
 _HERE = Path(__file__).parent
-# So many of each dataset's best runs have fine plots, and are printed whether open or not.
+# So many of each dataset's best runs are in sight, have fine plots, and are always printed.
 _DETAILED_RUNS = 5
 
 

@@ -4,10 +4,12 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 
 // Units. Each <data> holds its value in eV. The plots have ticks for every unit, and CSS picks.
 
+const exponentOf = (value, digits = 3) => Number(value.toExponential(digits - 1).split("e")[1]);
+
 // As `figures` in display.py.
 function figures(value, digits) {
   if (value === 0) return "0";
-  const exponent = Number(value.toExponential(digits - 1).split("e")[1]);
+  const exponent = exponentOf(value, digits);
   if (exponent <= -5 || exponent >= 9) return value.toExponential(digits - 1).replace("+", "");
   const [whole, part] = value.toFixed(Math.max(0, digits - 1 - exponent)).split(".");
   return whole.replace(/\B(?=(\d{3})+$)/g, ",") + (part ? `.${part}` : "");
@@ -17,8 +19,10 @@ function useUnit(input) {
   document.body.dataset.unit = input.dataset.index;
   for (const name of all(".unit")) name.textContent = input.value;
   for (const number of all("data")) {
-    const digits = number.parentElement.matches(".std") ? 2 : 3;
-    number.textContent = figures(number.value * input.dataset.factor, digits);
+    const value = number.value * input.dataset.factor;
+    const mean = number.closest(".std")?.previousElementSibling ?? number;
+    const digits = 3 + exponentOf(value) - exponentOf(mean.value * input.dataset.factor);
+    number.textContent = figures(value, Math.min(3, Math.max(1, digits)));
   }
 }
 
@@ -65,8 +69,8 @@ function showLayer(input) {
 }
 
 function openTarget(link) {
-  const target = document.getElementById(link.hash.slice(1));
-  if (target?.matches("details")) target.open = true;
+  let details = document.getElementById(link.hash.slice(1))?.closest("details");
+  for (; details; details = details.parentElement.closest("details")) details.open = true;
 }
 
 document.addEventListener("change", ({ target }) => {
@@ -82,7 +86,7 @@ openTarget(location);
 // Paper cannot unfold. The lesser runs of a large study print only if the reader has opened them.
 let unfolded = [];
 addEventListener("beforeprint", () => {
-  unfolded = all("details:not([open], .lesser)");
+  unfolded = all("details:not([open])").filter((details) => !details.closest(".lesser"));
   for (const details of unfolded) details.open = true;
 });
 addEventListener("afterprint", () => {
