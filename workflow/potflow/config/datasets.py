@@ -6,6 +6,7 @@ from ase.data import chemical_symbols
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     StrictBool,
     model_validator,
 )
@@ -27,11 +28,19 @@ class Split(Section):
     """A float is a fraction and an integer a count. Unset, `train` takes the rest."""
 
     train: Size | None = None
+    """The size of the training part. It may be [swept](studies.md#training-size)."""
     validation: Size | None = None
+    """The size of the part that chooses the weights."""
     test: Size | None = None
+    """The size of the part that only evaluation sees."""
     seed: Seed = 0
+    """Sets which structure goes where."""
     group_by: Annotated[str, Field(min_length=1)] | None = None
+    """`file`, `formula`, or a key of the frames such as `config_type`: [each group goes to one
+    part](data.md#split)."""
     tail: StrictBool = False
+    """Whether validation and test are [the end of each file](data.md#split)."""
+    _is_default: bool = PrivateAttr(False)
 
     @property
     def group_key(self) -> str | None:
@@ -51,18 +60,33 @@ class Split(Section):
             raise ValueError(f"the fractions add up to {total:g}. Make them add up to 1 or less")
         return self
 
+    def fill_in(self, validation: bool, test: bool, train: bool = True) -> None:
+        """If the config gives no size, give these parts their defaults."""
+        if self._is_default or all(getattr(self, part) is None for part in PARTS):
+            self._is_default, self.train = True, None
+            self.validation = 0.1 if validation else None
+            self.test = (0.1 if train else 1.0) if test else None
+            self.train = round(1.0 - sum(self.sizes().values()), 1) or None
+
+    @property
+    def is_all_test(self) -> bool:
+        return self.sizes() == {"test": 1.0} and isinstance(self.test, float)
+
     def sizes(self) -> dict[str, int | float]:
         return {part: getattr(self, part) for part in PARTS if getattr(self, part)}
 
 
 class Dressing(Section):
-    """Where the dress comes from. `auto` takes isolated atoms if the source has them all."""
+    """Where the dress comes from."""
 
     origin: Annotated[
         Literal["auto", "fit", "isolated_atoms", "given"], BeforeValidator(to_lower)
     ] = "auto"
+    """`auto` takes isolated atoms if the source has one of each element, and otherwise a fit."""
     source: DataSources | None = None
+    """A source of single atoms, whose energies are taken."""
     energies: Annotated[dict[str, Number], Field(min_length=1)] | None = None
+    """By element, in the dataset's `units`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -95,10 +119,10 @@ class Dressing(Section):
 
 
 class Filter(Section):
-    """Limits in eV/Å on the force on one atom, and in eV for each atom on what a dress leaves."""
-
     max_force: Annotated[Number, Field(gt=0)] | None = None
+    """The longest force on an atom, in eV/Å."""
     max_dress_distance: Annotated[Number, Field(gt=0)] | None = None
+    """How far an energy may lie from a provisional dress, in eV for each atom."""
 
 
 OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
@@ -106,14 +130,27 @@ OnError = Annotated[Literal["refuse", "skip"], BeforeValidator(to_lower)]
 
 class Dataset(Interpretation):
     source: DataSources
+    """The structures that are split into parts."""
+    extends: Name | None = None
+    """A dataset whose structures this one holds too, [each in its old
+    part](studies.md#a-second-round-of-data)."""
     exclude: Sources = []
+    """[Lists of structures to leave out](data.md#exclusions)."""
     on_error: OnError = "refuse"
+    """`skip` [drops and counts bad frames](data.md#bad-frames)."""
     check_energy_zeros: StrictBool = True
+    """Whether to refuse files whose [energies count from different
+    zeros](data.md#zeros-of-energy)."""
     filter: Filter = Field(default_factory=Filter)
+    """Limits past which a structure is dropped."""
     split: Split = Field(default_factory=Split)
+    """The parts of `source`."""
     dress: Dressing = Field(default_factory=Dressing)
+    """The reference energy of each element."""
     validation_set: DataSources | None = None
+    """A ready-made validation part."""
     test_sets: dict[Name, DataSources] = {}
+    """Ready-made test parts, each under a name of your choice."""
 
     @model_validator(mode="after")
     def _resolve_split(self) -> Self:
@@ -121,10 +158,7 @@ class Dataset(Interpretation):
             if name in self.test_sets:
                 raise ValueError(f"a test set cannot be named `{name}`. Choose another name")
         split = self.split
-        if all(getattr(split, part) is None for part in PARTS):
-            split.validation = None if self.validation_set else 0.1
-            split.test = None if self.test_sets else 0.1
-            split.train = round(1.0 - sum(split.sizes().values()), 1)
+        split.fill_in(validation=not self.validation_set, test=not self.test_sets)
         if split.validation and self.validation_set:
             raise ValueError("`validation` is in both `split` and `validation_set`. Remove one")
         if split.test and "test" in self.test_sets:

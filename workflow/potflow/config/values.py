@@ -20,6 +20,8 @@ _NUMERAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def to_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, list) and value:
+        raise ValueError(f"expected a number, not a list. To try each, write `{{sweep: {value}}}`")
     if isinstance(value, str):
         # YAML 1.1 reads 1e-3 and 1e4 as text.
         try:
@@ -29,7 +31,7 @@ def to_number(value: Any) -> Any:
     return value
 
 
-def _size(value: Any) -> int | float:
+def to_size(value: Any) -> int | float:
     value = to_number(value)
     if isinstance(value, int | float):
         if value == 0 or (0 < value <= 1 and isinstance(value, float)):
@@ -77,7 +79,7 @@ def check_url(value: str) -> str:
 Number = Annotated[float, BeforeValidator(to_number)]
 Count = Annotated[int, BeforeValidator(to_number), Field(gt=0)]
 Seed = Annotated[int, BeforeValidator(to_number), Field(ge=0, lt=2**32)]
-Size = Annotated[int | float, BeforeValidator(_size)]
+Size = Annotated[int | float, BeforeValidator(to_size)]
 Name = Annotated[str, BeforeValidator(_name)]
 Weight = Annotated[Number, Field(ge=0)]
 Widths = Annotated[list[Count], Field(min_length=1)]
@@ -85,6 +87,10 @@ Widths = Annotated[list[Count], Field(min_length=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    def __eq__(self, other: object) -> bool:
+        """By the settings alone, so that a default equals its value written out."""
+        return type(other) is type(self) and vars(other) == vars(self)
 
     @model_validator(mode="before")
     @classmethod

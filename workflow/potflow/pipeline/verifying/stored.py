@@ -1,29 +1,32 @@
 """The links that need only the files: checksums, settings, and the summary."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from potflow.cells import from_cell
 from potflow.config import Source
 from potflow.config_file import check_config, read_yaml
 from potflow.errors import PotflowError
 from potflow.files import sha256_of
 from potflow.io.sniffing import is_data
-from potflow.io.sources import find_files, is_list
+from potflow.io.sources import SourceFile, find_files, is_list
 from potflow.models.folder import read_description
-from potflow.pipeline.planning import sources_of
+from potflow.pipeline.planning import exclusions_of, sources_of
 from potflow.pipeline.verifying.links import Link, Run
 
-_NAMING = ("run", "seed", "part", "dataset")
+# The other columns of summary.csv hold names and swept settings.
+_METRIC = re.compile(r"structures\w*|\w+_(mae|rmse)")
 
 
 def sources(run: Run) -> Link:
-    dataset = run.config.datasets[run.dataset]
+    exclusions = _found([exclusions_of(run.config, run.dataset)], is_list)
     faults, missing, checked = [], [], set()
-    for collection, given in sources_of(dataset).items():
+    for collection, given in sources_of(run.config, run.dataset).items():
         recorded = run.provenance["data"][collection]["files"]
-        paths = dict(_found(given, is_data)) | dict(_found(dataset.exclude, is_list))
+        paths = _found(given.values(), is_data) | exclusions
         faults += [f"{name} has been added" for name in paths.keys() - recorded.keys()]
         for name, sha256 in recorded.items():
             if not (path := paths.get(name, Path(name))).is_file():
@@ -37,14 +40,17 @@ def sources(run: Run) -> Link:
     return Link.judged("sources", faults, f"the {len(checked)} checksums agree")
 
 
-def _found(given: Sequence[Source], wanted: Callable[[Path], bool]) -> Iterator[tuple[str, Path]]:
+def _found(rounds: Iterable[Sequence[Source]], wanted: Callable[[Path], bool]) -> dict[str, Path]:
     """The local files by name, of those entries that still lead to any."""
-    there = []
-    for source in (source for source in given if source.path):
-        with suppress(PotflowError):
-            find_files([source], wanted)
-            there.append(source)
-    return ((file.name, file.path) for file in find_files(there, wanted))
+    found: list[SourceFile] = []
+    for given in rounds:
+        there = []
+        for source in (source for source in given if source.path):
+            with suppress(PotflowError):
+                find_files([source], wanted)
+                there.append(source)
+        found += find_files(there, wanted, earlier=found)
+    return {file.name: file.path for file in found}
 
 
 def files(run: Run) -> Link:
@@ -80,11 +86,13 @@ def summary(run: Run) -> Link:
         return Link("summary", "unchecked", "there is no summary.csv")
     with path.open(encoding="utf-8", newline="") as stream:
         own = run.name, str(run.provenance["seed"])
-        rows = [row for row in csv.DictReader(stream) if (row["run"], row["seed"]) == own]
+        rows = [r for r in csv.DictReader(stream) if (from_cell(r["run"]), r["seed"]) == own]
     if not rows:
         return Link("summary", "unchecked", "summary.csv does not list this run")
     listed = {
-        row["part"]: {key: float(text) for key, text in row.items() if text and key not in _NAMING}
+        from_cell(row["part"]): {
+            key: float(text) for key, text in row.items() if text and _METRIC.fullmatch(key)
+        }
         for row in rows
     }
     metrics = run.metrics
