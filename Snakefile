@@ -1,4 +1,4 @@
-# potflow: from DFT data to a tested neural-network potential. config/README.md has the settings.
+# potflow: from DFT data to a tested neural-network potential. docs/config.md has the settings.
 
 import sys
 from pathlib import Path
