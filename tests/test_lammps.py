@@ -1,9 +1,11 @@
 """A real LAMMPS on a model. The calculator says what it should get."""
 
+import ctypes
 import os
 import re
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import ase.io
 import numpy as np
@@ -21,6 +23,7 @@ from potflow.errors import PotflowError
 from potflow.lammps import library as finding
 from potflow.lammps.command import load_model
 from potflow.lammps.elements import UNKNOWN, element_of_mass
+from potflow.lammps.host import Host
 from potflow.lammps.process import started
 from potflow.lammps.simulation import simulate
 from potflow.models.feed import batch_spec
@@ -345,6 +348,14 @@ def test_command_refuses_before_lammps_starts(before, after, variables, message,
     result = CliRunner().invoke(main, arguments, env=variables)
     assert result.exit_code == 1 and message in result.stderr
     assert not Path("log.lammps").exists()
+
+
+def test_callback_is_set_with_no_null_pointer_which_newer_lammps_would_ignore():
+    host = Host(Mock())
+    host._library, host._handle = Mock(), ctypes.c_void_p(1)
+    host.attach("potflow", 0)
+    arguments = host._library.lammps_set_fix_external_callback.call_args.args
+    assert len(arguments) == 4 and all(arguments)
 
 
 def test_library_is_found_beside_the_program(monkeypatch):

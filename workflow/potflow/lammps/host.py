@@ -80,7 +80,9 @@ class Host:
 
     def attach(self, fix: str, outputs: int) -> None:
         self._fix = fix.encode()
-        self._call("set_fix_external_callback", self._fix, self._callback, None, returns=None)
+        # The last pointer is of no use here, but LAMMPS of 2025 ignores a call with a null one.
+        callback = self._callback, self._handle
+        self._call("set_fix_external_callback", self._fix, *callback, returns=None)
         if outputs:
             self._set("vector_length", outputs)
 
