@@ -168,6 +168,11 @@ def test_elements_follow_from_masses_with_one_note(run, calculator, caplog):
     assert message.startswith("in.test, line 4: atom type 1 is O, by its mass; 2 is C, by its")
 
 
+def test_types_without_labels_are_written_back_without_any(run):
+    run(START + "pair_style potflow\nrun 0\nwrite_data end.data\nclear\nread_data end.data")
+    assert "Labels" not in Path("end.data").read_text()
+
+
 def test_labels_come_before_masses(run, library, calculator, caplog):
     with started(library, ["-screen", "none"]) as lammps:
         if lammps.version < 20230802:

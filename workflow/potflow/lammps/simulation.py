@@ -4,6 +4,7 @@ That is `pair_style zero`, which keeps ghost atoms and neighbour lists as an inp
 and a `fix external` that brings energy, forces and virial.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -219,6 +220,8 @@ class _Simulation:
         """The types whose label is the symbol of one of the model's elements."""
         if self._lammps.version < _HAS_TYPE_LABELS:
             return {}
+        # `is_typelabel` fails without a label map. This makes an empty one if there is none.
+        self._lammps.command(f"labelmap write {os.devnull}")
         found = {}
         for number in self._model.elements:
             arguments = f"(atom,{chemical_symbols[number]})"
