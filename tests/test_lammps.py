@@ -223,6 +223,15 @@ def test_minimize_ends_lower_where_the_calculator_agrees(run, calculator):
     assert abs(atoms.get_volume() - triclinic().get_volume()) > 1e-3
 
 
+@pytest.mark.parametrize("before", ["", "run 1\n"])
+def test_atoms_energies_add_up_to_the_total_in_minimize(before, run):
+    summed = "compute each all pe/atom\ncompute sum all reduce sum c_each\n"
+    relax = "thermo_style custom step pe c_sum\nminimize 0 0 3 10\n"
+    run(START + PAIR + before + summed + relax + 'print "$(pe) $(c_sum)" file out.txt')
+    ((total, added),) = values()
+    assert added == pytest.approx(total, rel=0, abs=1e-8)
+
+
 def test_nve_keeps_its_energy_and_goes_on_from_a_restart_file(run):
     dynamics = PAIR + "fix md all nve\ntimestep 0.0002\nthermo_style custom step pe etotal\n"
     record = 'run 20\nprint "$(step) $(pe) $(etotal)" append out.txt\n'
@@ -303,6 +312,10 @@ def test_quit_ends_the_input_well(run):
         (START + "unfix potflow", "is the model's"),
         (START + "fix hold all setforce 0 0 0\nreplicate 2 1 1", "`hold` would act before"),
         (START + PAIR + 'run 9 every 3 "pair_style soft 3"', "within `run ... every`"),
+        (
+            START + PAIR + 'compute e all pe/atom\nrun 9 every 3 "minimize 0 0 1 1"',
+            "in a `minimize` within",
+        ),
         ("jump SELF nowhere", "has no `label nowhere`"),
         ("include absent", "absent: No such file"),
         ("fixx", "Unknown command|LAMMPS ended with status 1"),

@@ -43,6 +43,7 @@ class _Setup:
     elements: list[int] | None = None
     attached: bool = False
     restarted: bool = False
+    atom_energies: bool = False  # whether a `compute pe/atom` was defined
     styles: set[str] = field(default_factory=set)  # of the bonded terms, if they were given
 
     @property
@@ -72,7 +73,7 @@ class _Simulation:
         elif name == "pair_coeff":
             self._pair_coeff(command.text, given)
         elif name in _RUNS:
-            self._run(command.text)
+            self._run(command.text, words)
         elif name == "replicate":
             self._detach()
             self._lammps.command(command.text)
@@ -85,6 +86,8 @@ class _Simulation:
             self._setup = _Setup(restarted=name == "read_restart")
         elif name in BONDED:
             self._setup.styles.add(name)
+        elif name == "compute" and given[2:3] == ["pe/atom"]:
+            self._setup.atom_energies = True
         self._keep_up()
 
     def _words(self, text: str) -> list[str]:
@@ -155,13 +158,26 @@ class _Simulation:
         self._lammps.command(f"unfix {FIX}")
         self._setup.attached = False
 
-    def _run(self, text: str) -> None:
+    def _run(self, text: str, words: list[str]) -> None:
         lammps = self._lammps
         if self._setup.attached:  # without a box, LAMMPS has the better message
             self._check_setup()
             lammps.on_forces = Forces(self._model, self._elements(), self._unit())
+            if self._setup.atom_energies:
+                self._keep_atom_energies(words)
         lammps.command(text)
         lammps.on_forces = None
+
+    def _keep_atom_energies(self, words: list[str]) -> None:
+        """In `minimize`, `fix external` keeps them only if the last step of a `run` needed them."""
+        name, *given = words
+        if name == "minimize":
+            self._lammps.command("run 0 post no")
+        elif any(words_of(unquoted(word))[:1] == ["minimize"] for word in given):
+            raise PotflowError(
+                "`compute pe/atom` would leave out the model in a `minimize` within "
+                "`run ... every`. Write a loop with `jump`."
+            )
 
     def _check_setup(self) -> None:
         setup = self._setup
