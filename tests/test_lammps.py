@@ -285,6 +285,15 @@ print "never" append ${out}
     assert Path("ours").read_text().endswith("6\n6\ntwo\nlines\nend\n")
 
 
+def test_include_and_jump_look_where_shell_cd_has_led(run):
+    Path("hot").mkdir()
+    for folder, kelvin in [(".", 300), ("hot", 900)]:
+        Path(folder, "settings").write_text(f"variable t index {kelvin}")
+        Path(folder, "tail").write_text(f'print "$t {kelvin}" file out.txt')
+    run("shell cd hot\njump SELF on\nlabel on\ninclude settings\njump tail")
+    assert Path("hot/out.txt").read_text() == "900 900\n"
+
+
 def test_quit_ends_the_input_well(run):
     run("print one file out.txt\nquit\nprint two file out.txt")
     assert Path("out.txt").read_text() == "one\n"

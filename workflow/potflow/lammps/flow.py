@@ -63,7 +63,7 @@ class Flow:
         elif name == "include" and len(plain) == 1:
             if place.depth == _DEEPEST:
                 raise PotflowError(f"{_DEEPEST} files include each other. Use `jump` for a loop.")
-            self.follow(Path(self._lammps.expanded(plain[0])), place.depth + 1)
+            self.follow(self._found(self._lammps.expanded(plain[0])), place.depth + 1)
         elif name == "jump" and len(plain) in (1, 2):
             self._jump(place, *plain)
         else:
@@ -73,11 +73,16 @@ class Flow:
         if self._skip_jump:
             self._skip_jump = False
             return
-        place.file = place.file if file == "SELF" else Path(file)
+        place.file = place.file if file == "SELF" else self._found(file)
         place.commands = iter(read_input(place.file))
         # This uses up the commands as far as the label.
         if label and not any(words_of(own.text) == ["label", label] for own in place.commands):
             raise PotflowError(f"{place.file} has no `label {label}`. Add it, or mend the name.")
+
+    def _found(self, name: str) -> Path:
+        """The file that LAMMPS would open. Messages keep the short name where it is right."""
+        folder = Path(self._lammps.ask("folder"))
+        return Path(name) if folder == Path.cwd() else folder / name
 
     def _branch(self, words: list[str]) -> list[str]:
         """The commands that an `if` with these arguments chooses."""

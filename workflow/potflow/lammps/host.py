@@ -13,6 +13,7 @@ import signal
 import sys
 from ctypes import POINTER, c_char_p, c_double, c_int, c_void_p
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 _ROWS = POINTER(POINTER(c_double))
@@ -64,6 +65,10 @@ class Host:
 
     def units(self) -> str:
         return str(self._call("extract_global", b"units", returns=c_char_p).decode())
+
+    def folder(self) -> str:
+        """The working directory, which `shell cd` changes in this process alone."""
+        return str(Path.cwd())
 
     def ids(self, category: str) -> list[str]:
         """Of all fixes or all variables, in the order of their definition."""
