@@ -18,6 +18,7 @@ from click.testing import CliRunner
 import potflow
 from physics import ROUNDING, code_in_docs, crystal, samples, small
 from potflow.cli import main
+from potflow.data.dress import Dress
 from potflow.export.neighbours import nearby_pairs
 from toy import DRESS, random_potential
 
@@ -176,3 +177,11 @@ def test_nothing_is_replaced_and_a_refusal_leaves_nothing(tmp_path):
     assert "exists already" in export(STORED / "format-1/pinet", tmp_path).stderr
     assert "no model.json" in export(tmp_path, tmp_path / "out").stderr
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_models_with_no_element_in_common_are_refused(tmp_path):
+    silicon = random_potential(small("pinet", depth=1), Dress([14], [-5.4], transferable=True))
+    silicon.save(tmp_path / "silicon")
+    result = export(STORED / "format-1/pinet", tmp_path / "silicon", tmp_path / "out")
+    assert result.exit_code == 1 and "no element is known to all" in result.stderr
+    assert not (tmp_path / "out").exists()

@@ -1,7 +1,7 @@
 """Which models a user's folders stand for. It needs no TensorFlow."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from potflow.errors import PotflowError, note, warn
@@ -24,10 +24,15 @@ def members_of(folders: Iterable[Path]) -> list[Path]:
     return members
 
 
-def shared_elements(members: Iterable[Path]) -> list[int]:
+def shared_elements(members: Sequence[Path]) -> list[int]:
     """The atomic numbers that every member has seen."""
     known = [set(read_description(member).dress.elements) for member in members]
-    return sorted(set.intersection(*known))
+    if not (shared := set.intersection(*known)):
+        raise PotflowError(
+            f"{', '.join(map(str, members))}: no element is known to all of these models. "
+            "Give models that were trained on like data."
+        )
+    return sorted(shared)
 
 
 def _members(folder: Path) -> list[Path]:
