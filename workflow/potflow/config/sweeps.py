@@ -1,10 +1,8 @@
 """Turns a run with `{sweep: [...]}` settings into one run for each combination of values."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -14,6 +12,8 @@ from potflow.config.values import to_size
 from potflow.files import digest
 
 Place = tuple[str, ...]
+# For each dataset, the training sizes that its split sweeps.
+Sizes = Mapping[str, list[int | float]]
 
 MOST_RUNS = 1000
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
@@ -22,7 +22,7 @@ _TRAINING_SIZE = ("split", "train")
 
 def expanded(config: Mapping[str, Any]) -> dict[str, Any]:
     """Of a config that is not checked yet. What is malformed is left for the schema to word."""
-    config = deepcopy(dict(config))
+    config = _copied(dict(config))
     datasets = config.get("datasets")
     if not isinstance(datasets, dict):
         return config
@@ -33,9 +33,7 @@ def expanded(config: Mapping[str, Any]) -> dict[str, Any]:
         return config
     runs: dict[Any, Any] = {}
     for name, run in given.items():
-        if isinstance(run, dict) and run.get("train_size") is None:
-            run["train_size"] = sizes.get(str(run.get("dataset")))
-        for own_name, point in _points(name, run):
+        for own_name, point in _points(name, run, sizes):
             if own_name in runs or (own_name != name and own_name in given):
                 raise ValueError(
                     f"runs.{name}: its sweep gives `{own_name}` twice, or the name of another "
@@ -43,6 +41,13 @@ def expanded(config: Mapping[str, Any]) -> dict[str, Any]:
                 )
             runs[own_name] = point
     return config | {"runs": runs}
+
+
+def _copied(given: Any) -> Any:
+    """Unlike `deepcopy`, it parts what a YAML alias shares, so that an edit stays in one place."""
+    if isinstance(given, dict):
+        return {key: _copied(inner) for key, inner in given.items()}
+    return given
 
 
 def _sweeps_in(given: Any, where: str, place: Place = ()) -> Iterator[tuple[Place, list[Any]]]:
@@ -60,7 +65,7 @@ def _sweeps_in(given: Any, where: str, place: Place = ()) -> Iterator[tuple[Plac
         yield from _sweeps_in(inner, where, (*place, str(key)))
 
 
-def _take_sizes(name: Any, dataset: Any) -> dict[str, list[Any]] | None:
+def _take_sizes(name: Any, dataset: Any) -> list[int | float]:
     """A swept `split.train` becomes each run's `train_size`, so that all share the other parts."""
     where = f"datasets.{name}"
     sweeps = dict(_sweeps_in(dataset, where))
@@ -70,7 +75,7 @@ def _take_sizes(name: Any, dataset: Any) -> dict[str, list[Any]] | None:
             "swept. Define a dataset for each value, and sweep the run's `dataset`"
         )
     if not sweeps:
-        return None
+        return []
     split = dataset["split"]
     del split["train"]
     try:
@@ -79,7 +84,7 @@ def _take_sizes(name: Any, dataset: Any) -> dict[str, list[Any]] | None:
     except ValueError as error:
         raise ValueError(f"{where}.split: {error}") from None
     if all(isinstance(size, int) for size in sizes):
-        return {"sweep": sizes}
+        return sizes
     # These fractions are of the whole source, and those of `train_size` are of the training part.
     rest = 1 - sum(others)
     if not others or rest <= 0 or any(size > rest + 1e-9 for size in sizes if size <= 1):
@@ -87,31 +92,55 @@ def _take_sizes(name: Any, dataset: Any) -> dict[str, list[Any]] | None:
             f"{where}.split: to sweep fractions, give `validation` or `test` as fractions that "
             "leave room for the largest. Or sweep counts"
         )
-    return {"sweep": [s if isinstance(s, int) else round(s / rest, 6) for s in sizes]}
+    return [s if isinstance(s, int) else round(s / rest, 6) for s in sizes]
 
 
-def _points(name: Any, run: Any) -> list[tuple[Any, Any]]:
-    # Sorted, so that moving a line in the config renames no run.
+def _points(name: Any, run: Any, sizes: Sizes) -> list[tuple[Any, Any]]:
+    if not isinstance(run, dict):
+        return [(name, run)]
     sweeps = dict(sorted(_sweeps_in(run, f"runs.{name}"), key=lambda sweep: sweep[0]))
     if ("seeds",) in sweeps:
         run["seeds"] = sweeps.pop(("seeds",))
-    if not sweeps:
+    choices = list(islice(_choices(run, sweeps, sizes), MOST_RUNS + 1))
+    if choices == [{}]:
         return [(name, run)]
-    if math.prod(map(len, sweeps.values())) > MOST_RUNS:
+    if len(choices) > MOST_RUNS:
         raise ValueError(f"runs.{name}: its sweeps give over {MOST_RUNS} runs. Sweep fewer")
     points: list[tuple[Any, Any]] = []
-    for values in product(*sweeps.values()):
-        point = deepcopy(run)
-        for (*sections, key), value in zip(sweeps, values, strict=True):
-            _within(point, sections)[key] = deepcopy(value)
+    for choice in choices:
+        point = _with(run, choice)
         try:
             checked = Run.model_validate(point)
         except ValidationError:
             return [(name, point)]  # so the fault is told once, under the name that the user gave
         # As the schema reads them, so that 1e-3 and 0.001 name the same run.
-        chosen = {".".join(place): _checked_value(checked, point, place) for place in sweeps}
+        # Sorted, so that moving a line in the config renames no run.
+        chosen = {".".join(at): _checked_value(checked, point, at) for at in sorted(choice)}
         points.append((_name(name, chosen), point | {"swept": {"run": name, "values": chosen}}))
     return points
+
+
+def _choices(
+    run: dict[str, Any], sweeps: Mapping[Place, list[Any]], sizes: Sizes
+) -> Iterator[dict[Place, Any]]:
+    """Each combination of the run's own sweeps, with each size that its dataset sweeps."""
+    for values in product(*sweeps.values()):
+        choice = dict(zip(sweeps, values, strict=True))
+        point = _with(run, choice)
+        training = point.get("training")
+        only_evaluates = isinstance(training, dict) and training.get("steps") == 0
+        offered = sizes.get(str(point.get("dataset")))
+        if offered and run.get("train_size") is None and not only_evaluates:
+            yield from (choice | {("train_size",): size} for size in offered)
+        else:
+            yield choice
+
+
+def _with(run: dict[str, Any], choice: Mapping[Place, Any]) -> dict[str, Any]:
+    point: dict[str, Any] = _copied(run)
+    for (*sections, key), value in choice.items():
+        _within(point, sections)[key] = _copied(value)
+    return point
 
 
 def _within(settings: Any, place: Any) -> Any:
