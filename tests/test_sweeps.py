@@ -7,6 +7,7 @@ from potflow.config_file import check_config
 from potflow.data.split import assign_parts
 from potflow.data.subsets import training_subset
 from potflow.errors import PotflowError
+from potflow.pipeline.starts import settle_networks
 from samples import catalogue_of, molecules
 
 
@@ -79,6 +80,27 @@ def test_swept_size_of_a_split_keeps_one_split_for_all(split, sizes):
     assert config.datasets["d"].split.train is None
 
 
+def test_swept_size_of_a_split_reaches_a_run_that_sweeps_its_dataset():
+    split = {"train": sweep(10, 40), "test": 5}  # one object, as a YAML alias gives
+    datasets = {name: {"source": "d.xyz", "split": split} for name in "de"}
+    datasets["f"] = {"source": "d.xyz"}
+    runs = {"a": {"dataset": sweep("d", "e", "f")}}
+    config = check_config({"datasets": datasets, "runs": runs}, "c.yaml")
+    assert {name: run.train_size for name, run in config.runs.items()} == {
+        "a+dataset-d+train_size-10": 10,
+        "a+dataset-d+train_size-40": 40,
+        "a+dataset-e+train_size-10": 10,
+        "a+dataset-e+train_size-40": 40,
+        "a+dataset-f": None,
+    }
+
+
+def test_swept_size_of_a_split_does_not_repeat_a_run_that_only_evaluates():
+    evaluating = {"start_from": "m", "training": {"steps": 0}}
+    runs = config_of({"split": {"train": sweep(10, 40)}}, a={}, b=evaluating).runs
+    assert list(runs) == ["a+train_size-10", "a+train_size-40", "b"]
+
+
 @pytest.mark.parametrize("options", [{}, {"tail": True}])
 def test_training_subsets_are_nested_and_spread_over_the_part(options):
     catalogue = catalogue_of(molecules(100))
@@ -142,6 +164,24 @@ def test_start_is_a_run_or_a_folder(given, start, seeds):
     runs = config_of(b={"start_from": given}, a={"seeds": [3, 4]}).runs
     assert (runs["b"].start_from.model_dump(exclude_none=True), runs["b"].seeds) == (start, seeds)
     assert runs["b"].training.learning_rate < runs["a"].training.learning_rate
+
+
+def test_model_of_a_run_is_that_run_by_any_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tmp_path / "results/runs/a/seed-0/model"
+    (tmp_path / "best").symlink_to(model)
+    for path in str(model), "best":
+        assert config_of(a={}, b={"start_from": path}).runs["b"].start_from.run == "a"
+        # Snakemake would delete the folder before the job that reads it.
+        with pytest.raises(PotflowError, match="a starts from a"):
+            config_of(a={"start_from": path})
+
+
+def test_missing_folder_is_blamed_on_the_run_that_names_it():
+    with pytest.raises(
+        PotflowError, match=r"runs\.a\.start_from: there is no run or folder `gone`"
+    ):
+        settle_networks(config_of(b={"start_from": "a"}, a={"start_from": "gone"}))
 
 
 def test_dataset_that_is_only_evaluated_on_is_all_test():

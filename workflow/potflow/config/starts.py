@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from potflow.config.runs import Run, Start
 
 # The model of a run may be named by its path before it exists.
-_MODEL_OF_A_RUN = re.compile(r"results/runs/([^/]+)/seed-(\d+)/model")
+_RUNS = "results/runs"
+_MODEL_OF_A_RUN = re.compile(r"([^/]+)/seed-(\d+)/model")
 
 
 def link_starts(runs: Mapping[str, Run]) -> None:
@@ -37,9 +38,11 @@ def _resolved(name: str, start: Start, runs: Mapping[str, Run]) -> Start:
     wanted = start.run or start.model
     if start.model in runs and start.is_bare:
         return Start(run=start.model)
-    found = _MODEL_OF_A_RUN.fullmatch(os.path.normpath(start.model or "."))
-    if found and found[1] in runs:
-        return Start(run=found[1], seed=int(found[2]))
+    # As written, and through links: a run's own folder may be a link to another disk.
+    for spelled in (os.path.abspath, os.path.realpath) if start.model else ():
+        found = _MODEL_OF_A_RUN.fullmatch(os.path.relpath(spelled(start.folder), spelled(_RUNS)))
+        if found and found[1] in runs:
+            return Start(run=found[1], seed=int(found[2]))
     points = [other for other, run in runs.items() if run.swept and run.swept.run == wanted]
     if points and wanted not in runs and (start.run or start.is_bare):
         raise ValueError(

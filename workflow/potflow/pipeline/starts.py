@@ -20,11 +20,11 @@ def settle_networks(config: Config) -> dict[str, str]:
     """Give each run the network of its start. Returns the digest of each folder that is named."""
     digests = {}
     for name, run in config.runs.items():
-        first = config.runs[ancestry(config.runs, name)[-1]]
+        first = config.runs[oldest := ancestry(config.runs, name)[-1]]
         network = first.model
         if start := first.start_from:
             assert start.model
-            network = _network_in(start.folder, name, config)
+            network = _network_in(start.folder, oldest, config)
             digests[start.model] = model_digest(start.folder)
         if run.start_from:
             _check_stated(run, network, name)
