@@ -15,6 +15,7 @@ from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.stages import data
+from potflow.pipeline.stages.parts import parts_of
 from project import ATOM_ENERGIES, write_molecules
 
 
@@ -100,3 +101,28 @@ def test_files_of_one_name_in_two_rounds_are_told_apart():
 def test_part_that_is_split_in_one_round_and_ready_made_in_another_is_refused():
     with pytest.raises(PotflowError, match="`validation` is split off by one dataset of one, two"):
         prepared(second={"validation_set": "two.xyz"})
+
+
+def test_rounds_that_leave_nothing_to_train_on_are_refused():
+    held = {"split": {"test": 1.0}}
+    datasets = {"one": {"source": "one.xyz"}, "two": {"source": "two.xyz", "extends": "one"}}
+    runs = {"whole": {"dataset": "two"}, "few": {"dataset": "two", "train_size": 5}}
+    config = {"datasets": {name: own | held for name, own in datasets.items()}, "runs": runs}
+    plan = make_plan(check_config(config, "c.yaml"))
+    for job in plan.history_of(training := Job("train", ("whole", "0"))):
+        write_json(job.receipt, {"outcome": getattr(data, job.stage)(plan, job, 1)})
+    with pytest.raises(PotflowError, match="no structure, old or new, is in its training part"):
+        parts_of(plan, training)
+    with pytest.raises(PotflowError, match="no structure, old or new, is in its training part"):
+        data.subset(plan, plan.splitter("few"), 1)
+
+
+def test_round_that_drops_the_grouping_or_adds_nothing_is_warned_of(caplog):
+    prepared({"split": {"test": 0.3, "group_by": "formula"}})
+    assert "`one` keeps each formula in one part, but this round does not" in caplog.text
+    caplog.clear()
+    prepared({"source": ["one.xyz", "two.xyz"]})
+    assert "has no file that `one` lacks" in caplog.text
+    caplog.clear()
+    prepared()
+    assert "datasets.two" not in caplog.text

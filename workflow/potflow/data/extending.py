@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from potflow.config import PARTS, Split
 from potflow.data.catalogue import Catalogue
 from potflow.data.split import assign_parts
-from potflow.errors import note
+from potflow.errors import PotflowError, note
 from potflow.structure import Integers
 
 
@@ -45,6 +45,15 @@ def extend_parts(
     for part, rows in _divided(catalogue, new, split, where).items():
         parts[part] = np.concatenate([parts.get(part, rows[:0]), rows])
     return {part: parts[part] for part in PARTS if len(parts.get(part, ()))}
+
+
+def check_trainable(parts: Mapping[str, Integers], dataset: str) -> None:
+    """The config alone cannot tell this of a dataset that extends another."""
+    if "train" not in parts:
+        raise PotflowError(
+            f"datasets.{dataset}: no structure, old or new, is in its training part. "
+            "Give its `split` a `train` part, or loosen its `filter` and `exclude`."
+        )
 
 
 def _lasting_groups(catalogue: Catalogue, split: Split) -> Any:

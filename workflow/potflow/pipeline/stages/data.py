@@ -11,13 +11,13 @@ from potflow.data.catalogue import Catalogue
 from potflow.data.decode import decode as decode_files
 from potflow.data.dress import describe_residuals
 from potflow.data.dressing import choose_dress, isolated_atoms_in
-from potflow.data.extending import extend_parts
+from potflow.data.extending import check_trainable, extend_parts
 from potflow.data.filters import apply_filters, write_dropped
 from potflow.data.intake import Policy, labelled
 from potflow.data.ledger import Role
 from potflow.data.split import assign_parts, read_split, write_split
 from potflow.data.subsets import training_subset
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.files import read_json, sha256_of, write_json
 from potflow.io.download import download as fetch
 from potflow.io.exclusions import read_exclusions
@@ -102,6 +102,7 @@ def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     where = f"datasets.{dataset}.split"
     if earlier := settings.extends:
         is_old = catalogue.origins < len(plan.collections[earlier][SOURCE].files)
+        _warn_about_round(plan, dataset, earlier)
         before = _catalogue(earlier), read_split(Job("split", (earlier,)).path(layout.SPLIT))
         parts = extend_parts(catalogue, filtered.kept, is_old, *before, settings.split, where)
     else:
@@ -114,11 +115,27 @@ def split(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     }
 
 
+def _warn_about_round(plan: Plan, dataset: str, earlier: str) -> None:
+    files, old_files = (plan.collections[name][SOURCE].files for name in (dataset, earlier))
+    if len(files) == len(old_files):
+        warn(
+            f"datasets.{dataset}: its `source` has no file that `{earlier}` lacks, so it adds no "
+            f"structure. Keep new files out of the folders and globs of `{earlier}`."
+        )
+        return
+    own, old = (plan.config.datasets[name].split.group_by for name in (dataset, earlier))
+    if old not in (None, "file", own):
+        warn(
+            f"datasets.{dataset}.split: `{earlier}` keeps each {old} in one part, but this round "
+            f"does not, so a test may be of a group that was trained on. Add `group_by: {old}`."
+        )
+
+
 def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     (dataset,) = job.values
     parts = read_split(job.path(layout.SPLIT))
     # A dataset that is only tested on has a dress just for the report.
-    rows = parts["train"] if "train" in parts else parts["test"]
+    rows = next(parts[part] for part in ("train", "test", "validation") if part in parts)
     _write_dress(plan, dataset, _catalogue(dataset), rows, job.path(layout.DRESS))
     return {}
 
@@ -126,6 +143,7 @@ def dress(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
 def subset(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     dataset, size = job.values
     catalogue, parts = _catalogue(dataset), read_split(job.path(layout.SPLIT))
+    check_trainable(parts, dataset)
     seed, where = plan.config.datasets[dataset].split.seed, f"datasets.{dataset}"
     parts["train"] = training_subset(catalogue, parts["train"], to_size(size), seed, where)
     write_split(job.path(layout.SUBSET_SPLIT), catalogue, parts)

@@ -9,6 +9,7 @@ from potflow.data.batches import Part
 from potflow.data.cache import Cache
 from potflow.data.catalogue import Catalogue, symbols
 from potflow.data.dress import Dress
+from potflow.data.extending import check_trainable
 from potflow.data.split import read_split
 from potflow.errors import warn
 from potflow.pipeline import layout
@@ -27,6 +28,8 @@ def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
         weights = by_file[cache.catalogue.origins] if (by_file != 1).any() else None
         if name == SOURCE:
             split = read_split(plan.splitter(job.values[0]).outputs[0])
+            if plan.config.runs[job.values[0]].training.steps:
+                check_trainable(split, maker.values[0])
             parts |= {part: Part(cache, rows, weights) for part, rows in split.items()}
         else:
             every = np.arange(len(cache.catalogue))
