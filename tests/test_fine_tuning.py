@@ -1,6 +1,7 @@
 """A trained model is made ready for other data without losing what it knows."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from ase import Atoms
 from potflow.config import Model
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError
-from potflow.models.adapting import _with_dress
+from potflow.models.adapting import _with_dress, adapted
 from potflow.models.potential import Potential
 from toy import ATOM_ENERGIES, TINY, random_potential
 from trainers import structures, trainer
@@ -83,6 +84,12 @@ def test_isolated_atoms_of_the_new_data_replace_those_of_the_model(tmp_path):
     tuned.start_from(start)
     assert tuned.energy_fn(Atoms("C")) == ATOM_ENERGIES[6] + 1
     assert tuned.energy_fn(Atoms("O")) == ATOM_ENERGIES[8]
+
+
+def test_model_that_is_tuned_on_forces_alone_has_an_unknown_offset(tmp_path):
+    start = Potential.load(saved(tmp_path, dress=replace(OLD, origin="isolated_atoms")))
+    no_energy = SimpleNamespace(has=lambda label: np.array([label == "forces"]))
+    assert adapted(start, no_energy, start.dress, "start").dress.fixes_nothing
 
 
 def test_network_that_has_no_place_for_an_element_is_refused():

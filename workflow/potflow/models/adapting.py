@@ -26,7 +26,10 @@ def adapted(start: Potential, train: Part, offered: Dress, where: str) -> Potent
     blank = Dress([*old.elements, *new], [*old.energies, *[0.0] * len(new)], True)
     # Only then do the network's outputs mean the same on both: the energy of binding.
     if old.origin == offered.origin == "isolated_atoms":
-        return _with_dress(start, _overlaid(blank, offered), where)
+        dress = _overlaid(blank, offered)
+        return _with_dress(
+            start, dress if train.has("energy").any() else dress.without_reach(), where
+        )
     if offered.origin != "fit":
         note(
             f"{where}: its dress is fitted anew, so the data's {offered.origin.replace('_', ' ')} "
