@@ -8,10 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from potflow.config_file import check_config
 from potflow.data.dress import Dress, describe_residuals
+from potflow.files import write_json
+from potflow.pipeline import closing, layout
+from potflow.pipeline.layout import Job
+from potflow.pipeline.planning import make_plan
+from potflow.results.committee import judge
 from potflow.results.report.page import write_report
 from potflow.results.study import DatasetResult, RunResult
 from potflow.results.summary import write_summary
+from project import write_molecules
 
 ERRORS = {
     "energy": {
@@ -183,3 +190,65 @@ def test_summary_has_a_row_for_each_run_and_part(tmp_path):
     rows = table[["run", "part"]].to_numpy().tolist()
     assert rows == [["base", "train"], ["base", "test"], ["other", "train"]]
     assert set(table["energy_mae"]) == {0.0434}
+
+
+def scored(name, seed, validation, test, **counts):
+    result = run_result(["train", "validation", "test"], name, labels=["forces"])
+    result.metrics["validation"] |= {"forces_mae": validation, **counts}
+    result.metrics["test"]["forces_mae"] = test
+    return replace(result, seed=seed)
+
+
+def test_best_run_is_chosen_by_validation_and_has_its_spread_over_seeds(tmp_path):
+    results = [scored("lucky", seed, 0.05, 0.001) for seed in range(3)]
+    results += [scored("sound", seed, 0.02, test) for seed, test in enumerate([0.02, 0.03, 0.04])]
+    results += [scored("partial", 0, 0.001, 0.001, structures=5)]
+    text = text_of(page_for(results, tmp_path))
+    assert "sound is the best of 3 runs" in text
+    assert "Forces 30.0 ± 10.0 meV/Å" in text
+    assert re.findall(r"(\d) (\w+) 1,200 \d ", text.partition("Ranking on")[2])[:3] == [
+        ("1", "sound"),
+        ("2", "lucky"),
+        ("3", "partial"),
+    ]
+    assert "may be as good" not in text
+
+
+def test_slope_against_size_is_that_of_the_power_law(tmp_path):
+    results = [simulated(f"n{n}", 0, 0.1, n, sweep={"train_size": n}) for n in (10, 100, 1000)]
+    for result in results:
+        size = result.swept["train_size"]
+        result.metrics["test"] |= {"forces_mae": size**-0.5, "energy_mae": 3 / size}
+    assert "slope is −0.50 in forces and −1.00 in energy" in text_of(page_for(results, tmp_path))
+
+
+def test_committee_has_the_error_of_its_mean_and_a_spread_for_each_atom():
+    widths = np.repeat(np.arange(1.0, 7.0), 3)
+    # About a mean that is off by twice their spread.
+    members = [
+        {"forces": {"test": np.stack([-widths, -widths + (2 + sign) * widths], -1)}}
+        for sign in (-1, 1)
+    ]
+    (verdict,) = judge(members)
+    assert verdict.spreads == pytest.approx([1, 2, 3, 4, 5, 6])
+    assert (verdict.mae, verdict.error_over_spread, verdict.correlation) == pytest.approx((7, 2, 1))
+
+
+def test_summary_has_the_swept_values_as_text(tmp_path):
+    swept = {"start_from": "=1+1", "model.pp_nodes": [8, 4], "train_size": 20}
+    write_summary(tmp_path / "summary.csv", [simulated("a", 0, 0.1, sweep=swept)])
+    row = pd.read_csv(tmp_path / "summary.csv").iloc[0]
+    assert row[["sweep", *swept]].tolist() == ["scan", "'=1+1", "[8, 4]", 20]
+
+
+def test_report_that_fails_ends_with_its_cause_and_no_traceback(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_molecules(tmp_path / "d.xyz", 3)
+    plan = make_plan(check_config({"datasets": {"d": {"source": "d.xyz"}}}, "c.yaml"))
+    for job in plan.history_of(report := Job("report")):
+        write_json(job.receipt, {"key": plan.key(job)})  # with no outcome, which the report needs
+    write_json(Job("evaluate", ("d", "0")).path(layout.METRICS), {})
+    report.log.parent.mkdir()
+    report.log.write_text("error: report: unexpected KeyError.")
+    closing.say_failures(plan, since=0)
+    assert capsys.readouterr().err == "error: report: unexpected KeyError.\n"

@@ -40,13 +40,17 @@ def _say_errors(plan: Plan) -> bool:
 def say_failures(plan: Plan, since: float) -> None:
     """Give the cause of each failure in a log that was written at or after the time `since`."""
     _say_warnings(plan)
-    if _say_errors(plan) and not is_current(plan, _REPORT) and _report_the_rest(plan):
+    jobs = [*plan.history_of(_REPORT), _REPORT]
+    started = [job for job in jobs if job.log.exists() and job.log.stat().st_mtime >= since]
+    # A report that has failed in its own job would fail here too, and hide its cause.
+    is_due = _REPORT not in started and not is_current(plan, _REPORT)
+    if _say_errors(plan) and is_due and _report_the_rest(plan):
         say(f"The report on the runs that finished is {layout.REPORT}")
     elif _REPORT.path(layout.REPORT).exists() and not is_current(plan, _REPORT):
         say_warning(f"{layout.REPORT} and {layout.SUMMARY} are of earlier settings or data.")
-    for job in [*plan.history_of(_REPORT), _REPORT]:
-        if job.log.exists() and job.log.stat().st_mtime >= since and (cause := cause_of(job)):
-            say(f"error: {cause}")
+    # One fault, such as a size that is too large, can fail many jobs in the same words.
+    for cause in dict.fromkeys(filter(None, map(cause_of, started))):
+        say(f"error: {cause}")
 
 
 def _report_the_rest(plan: Plan) -> bool:
