@@ -1,9 +1,11 @@
 """A real LAMMPS on a model. The calculator says what it should get."""
 
+import ctypes
 import os
 import re
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import ase.io
 import numpy as np
@@ -21,6 +23,7 @@ from potflow.errors import PotflowError
 from potflow.lammps import library as finding
 from potflow.lammps.command import load_model
 from potflow.lammps.elements import UNKNOWN, element_of_mass
+from potflow.lammps.host import Host
 from potflow.lammps.process import started
 from potflow.lammps.simulation import simulate
 from potflow.models.feed import batch_spec
@@ -165,6 +168,11 @@ def test_elements_follow_from_masses_with_one_note(run, calculator, caplog):
     assert message.startswith("in.test, line 4: atom type 1 is O, by its mass; 2 is C, by its")
 
 
+def test_types_without_labels_are_written_back_without_any(run):
+    run(START + "pair_style potflow\nrun 0\nwrite_data end.data\nclear\nread_data end.data")
+    assert "Labels" not in Path("end.data").read_text()
+
+
 def test_labels_come_before_masses(run, library, calculator, caplog):
     with started(library, ["-screen", "none"]) as lammps:
         if lammps.version < 20230802:
@@ -213,6 +221,15 @@ def test_minimize_ends_lower_where_the_calculator_agrees(run, calculator):
     assert_reported(atoms, calculator)
     assert atoms.get_potential_energy() < calculator.get_potential_energy(triclinic()) - 1e-4
     assert abs(atoms.get_volume() - triclinic().get_volume()) > 1e-3
+
+
+@pytest.mark.parametrize("before", ["", "run 1\n"])
+def test_atoms_energies_add_up_to_the_total_in_minimize(before, run):
+    summed = "compute each all pe/atom\ncompute sum all reduce sum c_each\n"
+    relax = "thermo_style custom step pe c_sum\nminimize 0 0 3 10\n"
+    run(START + PAIR + before + summed + relax + 'print "$(pe) $(c_sum)" file out.txt')
+    ((total, added),) = values()
+    assert added == pytest.approx(total, rel=0, abs=1e-8)
 
 
 def test_nve_keeps_its_energy_and_goes_on_from_a_restart_file(run):
@@ -268,6 +285,15 @@ print "never" append ${out}
     assert Path("ours").read_text().endswith("6\n6\ntwo\nlines\nend\n")
 
 
+def test_include_and_jump_look_where_shell_cd_has_led(run):
+    Path("hot").mkdir()
+    for folder, kelvin in [(".", 300), ("hot", 900)]:
+        Path(folder, "settings").write_text(f"variable t index {kelvin}")
+        Path(folder, "tail").write_text(f'print "$t {kelvin}" file out.txt')
+    run("shell cd hot\njump SELF on\nlabel on\ninclude settings\njump tail")
+    assert Path("hot/out.txt").read_text() == "900 900\n"
+
+
 def test_quit_ends_the_input_well(run):
     run("print one file out.txt\nquit\nprint two file out.txt")
     assert Path("out.txt").read_text() == "one\n"
@@ -295,6 +321,10 @@ def test_quit_ends_the_input_well(run):
         (START + "unfix potflow", "is the model's"),
         (START + "fix hold all setforce 0 0 0\nreplicate 2 1 1", "`hold` would act before"),
         (START + PAIR + 'run 9 every 3 "pair_style soft 3"', "within `run ... every`"),
+        (
+            START + PAIR + 'compute e all pe/atom\nrun 9 every 3 "minimize 0 0 1 1"',
+            "in a `minimize` within",
+        ),
         ("jump SELF nowhere", "has no `label nowhere`"),
         ("include absent", "absent: No such file"),
         ("fixx", "Unknown command|LAMMPS ended with status 1"),
@@ -345,6 +375,14 @@ def test_command_refuses_before_lammps_starts(before, after, variables, message,
     result = CliRunner().invoke(main, arguments, env=variables)
     assert result.exit_code == 1 and message in result.stderr
     assert not Path("log.lammps").exists()
+
+
+def test_callback_is_set_with_no_null_pointer_which_newer_lammps_would_ignore():
+    host = Host(Mock())
+    host._library, host._handle = Mock(), ctypes.c_void_p(1)
+    host.attach("potflow", 0)
+    arguments = host._library.lammps_set_fix_external_callback.call_args.args
+    assert len(arguments) == 4 and all(arguments)
 
 
 def test_library_is_found_beside_the_program(monkeypatch):

@@ -13,6 +13,7 @@ import signal
 import sys
 from ctypes import POINTER, c_char_p, c_double, c_int, c_void_p
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 _ROWS = POINTER(POINTER(c_double))
@@ -65,6 +66,10 @@ class Host:
     def units(self) -> str:
         return str(self._call("extract_global", b"units", returns=c_char_p).decode())
 
+    def folder(self) -> str:
+        """The working directory, which `shell cd` changes in this process alone."""
+        return str(Path.cwd())
+
     def ids(self, category: str) -> list[str]:
         """Of all fixes or all variables, in the order of their definition."""
         names, name = [], ctypes.create_string_buffer(256)
@@ -80,7 +85,9 @@ class Host:
 
     def attach(self, fix: str, outputs: int) -> None:
         self._fix = fix.encode()
-        self._call("set_fix_external_callback", self._fix, self._callback, None, returns=None)
+        # The last pointer is of no use here, but LAMMPS of 2025 ignores a call with a null one.
+        callback = self._callback, self._handle
+        self._call("set_fix_external_callback", self._fix, *callback, returns=None)
         if outputs:
             self._set("vector_length", outputs)
 
