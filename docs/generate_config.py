@@ -17,10 +17,10 @@ from potflow.config import PARTS, Config, Dataset, DataSource, Model, Run, Sourc
 from potflow.config.datasets import Dressing, Filter
 from potflow.config.debugging import Debugging
 from potflow.config.runs import (
-    _NOT_IN_RECIPE,
     DEFAULT_LEARNING_RATES,
     DEFAULT_WARMUP_SHARE,
     FINE_TUNING_SHARE,
+    NOT_IN_RECIPE,
     Start,
     Swept,
 )
@@ -147,7 +147,7 @@ def _table(section: type[BaseModel]) -> str:
         key=lambda item: not (item[1].is_required() or item[0] in Source.model_fields),
     )
     for key, field in fields:
-        mark = " †" if section is Training and key in _NOT_IN_RECIPE else ""
+        mark = " †" if section is Training and key in NOT_IN_RECIPE else ""
         kind = _kind(field.annotation, field.metadata)
         rows.append([f"`{key}`{mark}", kind, *_defaults(section, key), descriptions(section)[key]])
     head, *body = ("| " + " | ".join(row) + " |" for row in rows)

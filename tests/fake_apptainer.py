@@ -12,6 +12,7 @@ with open("issued", "a") as record:
     print(json.dumps(words), file=record)
 at = [word.endswith(".sif") for word in words].index(True)
 os.environ["PYTHONPATH"] = words[at]
+os.environ["HOME"] = words[words.index("--home") + 1] if "--home" in words else os.getcwd()
 os.environ["PATH"] = os.path.dirname(sys.executable) + ":" + os.defpath
 os.execvp(words[at + 1], words[at + 1 :])
 """

@@ -1,5 +1,6 @@
 """Several models as one: through `potflow predict`, and as a run's folder."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -86,3 +87,12 @@ def test_unfinished_seed_is_warned_of_and_one_seed_claims_no_spread(caplog):
     shutil.rmtree(MODELS[0])
     with pytest.raises(potflow.PotflowError, match="run: no seed of this run has a model"):
         potflow.Calculator("run")
+
+
+@pytest.mark.parametrize(("changed", "warned"), [({"threads": 8}, False), ({"steps": 9}, True)])
+def test_seed_that_is_left_over_from_other_settings_is_warned_of(changed, warned):
+    for folder, own in zip(MODELS, ({}, changed), strict=True):
+        run = {"model": {}, "training": {"steps": 5, "threads": 1} | own}
+        record = {"run": "run", "config": {"runs": {"run": run}}, "files": {}}
+        Path(folder).with_name("provenance.json").write_text(json.dumps(record))
+    assert ("different data or settings" in predict("run", "data").stderr) == warned

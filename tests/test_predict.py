@@ -206,7 +206,8 @@ def test_npz_is_read_with_or_without_labels():
     np.savez("bare.npz", **geometry)
     np.savez("full.npz", **geometry, E=[-3.0], F=[FORCES])
     assert_predicted(predict("bare.npz"))
-    assert "`--unit energy=kcal/mol`" in refusal("full.npz")
+    np.savez("energies.npz", **geometry, E=[-3.0])
+    assert "`--unit energy=kcal/mol`" in refusal("energies.npz")
     (atoms,) = predict("full.npz", "--unit", "energy=kcal/mol")
     assert atoms.arrays["REF_forces"] == pytest.approx(FORCES * units.kcal / units.mol)
 

@@ -1,5 +1,8 @@
 """A sweep gives named runs, and a run's start is tied to what it names, before any job."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from potflow.config import Config, Split
@@ -7,7 +10,11 @@ from potflow.config_file import check_config
 from potflow.data.split import assign_parts
 from potflow.data.subsets import training_subset
 from potflow.errors import PotflowError
+from potflow.pipeline.layout import Job
+from potflow.pipeline.planning import make_plan
+from potflow.pipeline.provenance import resolved_dataset
 from potflow.pipeline.starts import settle_networks
+from project import write_molecules
 from samples import catalogue_of, molecules
 
 
@@ -190,3 +197,17 @@ def test_dataset_that_is_only_evaluated_on_is_all_test():
     assert list(map(len, assign_parts(catalogue_of(molecules(9)), split, "").values())) == [9]
     assert split.sizes() == {"test": 1.0}
     assert config_of(a=evaluating, b={}).datasets["d"].split.test == 0.1
+
+
+def test_home_is_that_of_the_workflow_in_a_job_that_has_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_molecules(tmp_path / "a.xyz", 10)
+    shutil.copytree(Path(__file__).parent / "stored/format-1/pinet", tmp_path / "model")
+    run = {"dataset": "d", "start_from": "~/model"}
+    plan = make_plan(
+        check_config({"datasets": {"d": {"source": "~/a.xyz"}}, "runs": {"r": run}}, "")
+    )
+    monkeypatch.setenv("HOME", "/elsewhere")
+    assert plan.start_folder(Job("train", ("r", "0"))) == tmp_path / "model"
+    assert "sha256" in resolved_dataset(plan, "d")["source"][0]

@@ -106,6 +106,6 @@ def test_folder_is_an_input_by_its_content(finished, tmp_path):
 def test_results_verify_and_their_config_repeats_them(finished):
     status, text = finished.call([sys.executable, "-m", "potflow", "verify", "results"])
     assert status == 0, text
-    assert "unchecked" not in text
+    assert "not checked" not in text
     command = [sys.executable, "-m", "potflow", "run", "results/config.yaml", "--dry-run"]
     assert "Nothing to be done" in finished.call(command)[1]

@@ -31,6 +31,7 @@ def interrupted(project):
     options += "train:slurm_partition=spare", "train:runtime=90"
     with project.running(*options):
         first = project.training_job(1)
+    assert f"SLURM job {first} of an earlier run still works" in project.refusal()
     with project.running(*options) as run:
         project.wait_for(lambda: "following SLURM job" in (project / "terminal").read_text())
         end_in(first, _WARNED)
@@ -108,6 +109,16 @@ def cancelled(project):
     return {"run": project.refusal(), "cancel": project.potflow("cancel"), "live": project.live()}
 
 
+def study(project):
+    """A sweep of which one size fails, and a run that evaluates the other's model."""
+    quick = {"model": project.model, "training": project.training}
+    project.extra["runs"] = {
+        "small": {"dataset": "toy", "train_size": {"sweep": [20, 1000]}} | quick,
+        "as-is": {"dataset": "toy", "start_from": "small+train_size-20", "training": {"steps": 0}},
+    }
+    return project.refusal(*PROFILE, *PROMPTLY, "--retries=0")
+
+
 def misdirected(project):
     project.uncomment(slurm_partition="absent")
     return project.refusal(*PROFILE, *PROMPTLY), project.potflow("submit", "config.yaml")
@@ -119,6 +130,7 @@ STORIES = (
     interrupted,
     two_nodes,
     shipped,
+    study,
     cancelled,
     local,
     gpus,

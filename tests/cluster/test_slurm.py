@@ -184,6 +184,13 @@ def test_cancel_ends_every_job_and_keeps_the_step_that_was_reached(cancelled):
     assert "no SLURM job works in this folder" in project.potflow("cancel")[1]
 
 
+def test_study_reports_the_runs_that_finished_and_copies_a_model_on_one_core(study):
+    project, text = study
+    assert text.splitlines()[-1].startswith("error: datasets.toy: a training size of"), text
+    assert set(pd.read_csv(project / "results/summary.csv").run) == {"small+train_size-20", "as-is"}
+    assert [job["NumCPUs"] for job in project.jobs("train")] == ["1", "1"]
+
+
 def test_partition_that_does_not_exist_is_refused_with_slurms_words(misdirected):
     project, (run, (status, submit)) = misdirected
     assert status != 0 and project.jobs() == []

@@ -39,7 +39,7 @@ FINE_TUNING_SHARE = 0.25
 
 Precision = Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"]
 
-_NOT_IN_RECIPE = {
+NOT_IN_RECIPE = {
     "batch_cache",
     "checkpoint_steps",
     "checkpoint_minutes",
@@ -207,7 +207,7 @@ class Training(Section):
         """The settings that say what is trained, without those that say where and how safely."""
         changed = self.model_dump(exclude_defaults=True)
         unused = {name for name in _IN_RECIPE_IF_SET if name not in changed}
-        return self.model_dump(exclude=_NOT_IN_RECIPE | unused)
+        return self.model_dump(exclude=NOT_IN_RECIPE | unused)
 
 
 class Start(Section):

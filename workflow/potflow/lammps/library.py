@@ -22,6 +22,8 @@ def find_library(given: str | None = None) -> str:
         path = Path(given)
         if found := path if path.is_file() else _first(_near(path)):
             return str(found.absolute())
+        if given == ctypes.util.find_library("lammps"):
+            return given
         raise PotflowError(
             f"{given}: no LAMMPS library here. Give liblammps.so, or the folder that it is in."
         )

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from potflow.config.runs import NOT_IN_RECIPE
 from potflow.errors import PotflowError, note, warn
+from potflow.files import digest, read_json
 from potflow.models.folder import read_description
 
 
@@ -50,4 +52,21 @@ def _members(folder: Path) -> list[Path]:
         )
     elif len(models) == 1:
         note(f"{folder}: has one seed, so there is no spread. Give the run several `seeds`.")
+    if len({recipe for model in models if (recipe := _recipe_of(model.parent))}) > 1:
+        warn(
+            f"{folder}: its seeds were trained with different data or settings. Delete the "
+            "folder of each seed that the config no longer has, or run the workflow again."
+        )
     return models
+
+
+def _recipe_of(seed: Path) -> str | None:
+    """A digest of what its provenance says that it was trained on, and how."""
+    try:
+        record = read_json(seed / "provenance.json")
+        run = record["config"]["runs"][record["run"]]
+        trained = {k: v for k, v in run["training"].items() if k not in NOT_IN_RECIPE}
+        splits = [sha256 for name, sha256 in record["files"].items() if name.endswith("split.csv")]
+        return digest(run["model"], trained, splits)
+    except (PotflowError, OSError, KeyError, TypeError):
+        return None

@@ -23,6 +23,8 @@ class Demands:
         def of(wildcards: Any) -> int:
             job, cores = self._job_of(stage, wildcards), self._workflow.resource_settings.cores
             offered = int(cores) if cores and cores < sys.maxsize else _THREADS_ON_A_CLUSTER
+            if stage == "train" and not self._training(job).steps:
+                return 1
             if stage in _WITH_A_DEVICE:
                 return self._training(job).threads or offered
             return sizing.useful_cores(self._plan, job) if self._on_a_cluster else offered

@@ -24,9 +24,10 @@ from potflow.pipeline.receipts import is_current
 from potflow.pipeline.sharing import claim_folder, clear_dead_locks, write_shared
 from potflow.pipeline.slurm import nodes
 from potflow.pipeline.slurm.grant import Grant
-from potflow.pipeline.slurm.standing import refuse_if_submitted
+from potflow.pipeline.slurm.standing import refuse_if_jobs_are_left, refuse_if_submitted
 from potflow.pipeline.software import Software
-from potflow.pipeline.status.marks import mark_start
+from potflow.pipeline.starting import Starter, started_by
+from potflow.pipeline.status.marks import Start, mark_start
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 # Written at each start. Snakemake names it as the reason for a rerun.
@@ -141,7 +142,13 @@ class Flow:
         with refusals():
             refuse_if_submitted()
             claim_folder()
+            # `potflow submit` downloads in this way, and its controller then follows those jobs.
+            only_downloads = set(workflow.dag_settings.until) == {"download"}
+            if workflow.executor_plugin.name != "slurm" and not only_downloads:
+                refuse_if_jobs_are_left()
         mark_start(self._plan_file, workflow.overwrite_configfiles)
+        if started_by() is Starter.CONTROLLER and (first := Start.read()):
+            self._started = min(self._started, first.time)  # a job may fail between two turns
         # One run that fails must not withhold the results of the others.
         workflow.execution_settings.keep_going = True
         if workflow.executor_plugin.name == "slurm":

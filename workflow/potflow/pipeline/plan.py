@@ -1,5 +1,6 @@
 """A checked config, with the files that it names: every job, what it needs, and its key."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,7 @@ class Plan(BaseModel):
     code_digests: dict[str, str | None]  # by network; None for those of potflow
     warnings: list[str]
     model_digests: dict[str, str] = {}  # of the folders that runs start from
+    home: str = "~"  # where the workflow started, as a container has another
     _keys: dict[Job, str] = PrivateAttr(default_factory=dict)
 
     def needs(self, job: Job) -> list[Job]:
@@ -115,7 +117,11 @@ class Plan(BaseModel):
         if earlier := self.earlier_training(job):
             return earlier.path(MODEL)
         start = self.config.runs[job.values[0]].start_from
-        return start.folder if start else None
+        return self.expanded(start.model) if start and start.model else None
+
+    def expanded(self, path: str) -> Path:
+        own = self.home + path[1:] if path.partition("/")[0] == "~" else path
+        return Path(os.path.expanduser(own))  # noqa: PTH111 (Path's raises for an unknown user)
 
     def run_jobs(self, stage: str) -> list[Job]:
         runs = self.config.runs.items()

@@ -1,5 +1,6 @@
 """Finds and checks every file that a config names, before any job starts."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -41,6 +42,7 @@ def make_plan(config: Config, remembering: bool = True, saving: bool = True) -> 
         collections=collections,
         downloads=finder.downloads,
         model_digests=model_digests,
+        home=os.path.expanduser("~"),  # noqa: PTH111 (Path's raises if there is none)
         code_digests={run.model.name: code_digest(run.model.name) for run in config.runs.values()},
         warnings=list(dict.fromkeys(told.warnings)),
     )

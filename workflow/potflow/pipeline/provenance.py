@@ -70,7 +70,7 @@ def resolved_dataset(plan: Plan, name: str) -> dict[str, Any]:
     def pinned(source: dict[str, Any]) -> dict[str, Any]:
         if source["urls"]:
             source["urls"] = [redacted(url) for url in source["urls"]]
-        elif sha256 := checksums.get(Path(os.path.expanduser(source["path"]))):  # noqa: PTH111
+        elif sha256 := checksums.get(plan.expanded(source["path"])):
             source["sha256"] = sha256
         return {key: value for key, value in source.items() if value not in ([], {})}
 

@@ -1,6 +1,7 @@
 """SLURM's own commands, and the names by which a project's jobs are found again."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from potflow.errors import PotflowError
 from potflow.files import digest
+from potflow.pipeline.starting import Starter, started_by
 
 ENDED = {
     "BOOT_FAIL",
@@ -24,6 +26,10 @@ ENDED = {
 _PATIENCE_SECONDS = 120
 # Longer than the time that clusters leave a job between SIGTERM and SIGKILL.
 _LEAVING_SECONDS = 600
+RETRY_SECONDS = 30
+_CONTROLLER_TRIES = 60
+_BUSY = re.compile(r"timed out|Unable to contact|temporarily|gave no answer")
+_AT_SUBMIT_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|job submit limit")
 
 
 class Queued(NamedTuple):
@@ -42,6 +48,24 @@ def controller_name() -> str:
 
 
 def ask(*command: str, remedy: str = "Check with `sinfo` that SLURM is up, and try again.") -> str:
+    """A controller waits for a busy SLURM, as nobody is there to start it again."""
+    # A submission that got no answer may have arrived all the same.
+    patient = started_by() is Starter.CONTROLLER and command[0] != "sbatch"
+    for _ in range(_CONTROLLER_TRIES if patient else 0):
+        try:
+            return _ask_once(command, remedy)
+        except PotflowError as error:
+            if not _BUSY.search(str(error)):
+                raise
+        time.sleep(RETRY_SECONDS)
+    return _ask_once(command, remedy)
+
+
+def is_submit_limit(refusal: str) -> bool:
+    return bool(_AT_SUBMIT_LIMIT.search(refusal))
+
+
+def _ask_once(command: tuple[str, ...], remedy: str) -> str:
     # A user's own defaults for these commands would hide jobs and partitions.
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_"))}
     try:

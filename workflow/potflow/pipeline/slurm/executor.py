@@ -26,6 +26,7 @@ from potflow.pipeline.slurm.watch import Watch
 
 # The plugin waits ever longer between its checks, up to 3 minutes. This many times the first wait.
 _LONGEST_WAIT = 4
+_ONE_BY_ONE = "potflow sizes and resubmits each job by itself. Leave it out."
 
 
 def executor_for(plan: Plan, plan_file: Path) -> type:
@@ -40,6 +41,8 @@ class _Executor(Executor):
 
     def __init__(self, workflow: Any, logger: Any) -> None:
         with refusals():
+            if workflow.executor_settings.array_jobs:
+                raise PotflowError(f"--slurm-array-jobs: {_ONE_BY_ONE}")
             self._watch = Watch(self._plan, workflow.execution_settings.retries)
             limits_of(None)
         super().__init__(workflow, logger)
@@ -49,13 +52,12 @@ class _Executor(Executor):
         atexit.register(self._watch.say_failures)
 
     def run_jobs(self, jobs: list[Any]) -> None:
-        new = []
+        settings, new = self.workflow.executor_settings, []
+        self._watch.pause_if_refused(settings.init_seconds_before_status_checks)
         for job in jobs:
             if job.is_group():
                 with refusals():
-                    raise PotflowError(
-                        "--groups: potflow sizes and resubmits each job by itself. Leave it out."
-                    )
+                    raise PotflowError(f"--groups: {_ONE_BY_ONE}")
             attempt = self._watch.begin(_own(job))
             job._resources = type(job.resources)(fromdict=self._request(job, attempt))
             if attempt.slurm_id:

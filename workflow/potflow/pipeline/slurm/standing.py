@@ -1,6 +1,7 @@
 """The order that `potflow submit` leaves in a folder, and that `potflow cancel` takes back."""
 
 import os
+from contextlib import suppress
 from typing import Self
 
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from potflow.errors import PotflowError
 from potflow.pipeline.layout import STATE
 from potflow.pipeline.sharing import write_shared
+from potflow.pipeline.slurm import attempts
 from potflow.pipeline.slurm.commands import live_jobs
 from potflow.pipeline.starting import Starter, started_by
 
@@ -62,3 +64,16 @@ def refuse_if_submitted() -> None:
             f"Follow it in {LOG}, or stop it with `potflow cancel`."
         )
     ORDER.unlink(missing_ok=True)
+
+
+def refuse_if_jobs_are_left() -> None:
+    """For a run without SLURM. A queued job of a killed Snakemake would overwrite its results."""
+    sent = {attempt.slurm_id for attempt in attempts.recorded() if attempt.slurm_id}
+    left: set[str] = set()
+    with suppress(PotflowError):  # the folder may have been copied off the cluster
+        left = sent and sent & {job.id for job in live_jobs()}
+    if left:
+        raise PotflowError(
+            f"SLURM job {', '.join(sorted(left))} of an earlier run still works in this folder. "
+            "Follow it with the SLURM profile, or stop it with `potflow cancel`."
+        )

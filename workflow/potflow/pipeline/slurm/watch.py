@@ -1,6 +1,7 @@
 """Follows each job through its attempts on SLURM, and tells the user what became of them."""
 
 import re
+import time
 from contextlib import suppress
 
 from potflow.errors import PotflowError
@@ -22,8 +23,11 @@ class Watch:
         self._attempts: dict[Job, Attempt] = {}
         self._again: dict[Job, bool] = {}
         self._failures: list[str] = []
+        self._was_refused = self._told_of_limit = False
         live = {job.id for job in commands.live_jobs() if not job.is_controller}
-        wanted = {a.slurm_id for a in attempts.recorded() if self._is_wanted(a)}
+        planned = set(plan.history_of(Job("report")))
+        followed = (a for a in attempts.recorded() if a.slurm_id in live and a.job in planned)
+        wanted = {a.slurm_id for a in followed if a.key == plan.key(a.job)}
         if strays := live - wanted:
             say(f"note: cancelling SLURM job {', '.join(sorted(strays))}, of an earlier run here.")
             commands.cancel_and_wait(strays)
@@ -31,6 +35,12 @@ class Watch:
         if started_by() is not Starter.CONTROLLER:
             attempts.start_afresh(live - strays)
             CANCELLED.unlink(missing_ok=True)
+
+    def pause_if_refused(self, seconds: float) -> None:
+        """Once for each round of submissions, however many jobs were refused in the last."""
+        if self._was_refused:
+            self._was_refused = False
+            time.sleep(seconds)
 
     def begin(self, job: Job) -> Attempt:
         """If the attempt has a `slurm_id`, that job is to be followed, and none submitted."""
@@ -86,20 +96,24 @@ class Watch:
 
     def _refused(self, attempt: Attempt, told: str) -> bool:
         """A SLURM that is only busy refuses too, so this is tried again like any failure."""
+        self._was_refused, full = True, commands.is_submit_limit(told)
+        # Each job of ours that ends makes room, so this wait has an end.
+        if full and self.slurm_ids():
+            if not self._told_of_limit:
+                say("note: SLURM takes no more of your jobs. The others wait until some end.")
+            self._told_of_limit = True
+            return True
         attempt.retries_used += 1
         attempt.save()
         if attempt.retries_used <= self._retries:
             return True
         quoted = re.search(r"message was '(.*?)'\.\n", told, re.DOTALL)
-        self._failures.append(
-            f"{attempt.job}: not submitted: {' '.join((quoted[1] if quoted else told).split())}. "
-            "Check the account, the partitions and the GPU type in the profile."
-        )
+        cause = " ".join((quoted[1] if quoted else told).split())
+        remedy = "Check the account, the partitions and the GPU type in the profile."
+        if full:
+            remedy = "Your other jobs fill your limit, or the request passes one. Run again later."
+        self._failures.append(f"{attempt.job}: not submitted: {cause}. {remedy}")
         return False
-
-    def _is_wanted(self, attempt: Attempt) -> bool:
-        jobs = self._plan.history_of(Job("report"))
-        return attempt.job in jobs and attempt.key == self._plan.key(attempt.job)
 
 
 def _ending_of(attempt: Attempt) -> Ending:

@@ -21,13 +21,12 @@ _REPORT = Job("report")
 
 
 def report(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
-    results = write_pages(plan)
-    write_resolved_config(job.path(layout.CONFIG), plan, (own.provenance for own in results))
+    write_pages(plan)
     return {}
 
 
-def write_pages(plan: Plan) -> list[RunResult]:
-    """report.html and summary.csv, from the jobs that are current. Returns the runs in them."""
+def write_pages(plan: Plan) -> None:
+    """report.html, summary.csv and config.yaml, from the jobs that are current."""
     current = [job for job in plan.history_of(_REPORT) if is_current(plan, job)]
     done, results, datasets, missing = set(current), [], [], []
     for name in plan.collections:
@@ -43,7 +42,7 @@ def write_pages(plan: Plan) -> list[RunResult]:
     warnings = plan.warnings + told_by(current, "warnings")
     write_summary(_REPORT.path(layout.SUMMARY), results)
     write_report(_REPORT.path(layout.REPORT), results, datasets, warnings, missing)
-    return results
+    write_resolved_config(_REPORT.path(layout.CONFIG), plan, (own.provenance for own in results))
 
 
 def _cause(plan: Plan, job: Job, done: set[Job]) -> str | None:

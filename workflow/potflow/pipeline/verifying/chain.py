@@ -43,7 +43,7 @@ def _links(results: Path, folder: Path, recomputer: Any) -> Iterator[Link]:
         yield stored.settings(run)
         yield from recomputer.links(run, from_sources=sources.state == "ok")
         yield stored.summary(run)
-    except PotflowError as error:
+    except (PotflowError, OSError) as error:
         yield Link("results", "broken", str(error))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"{folder}: a result file is not as potflow writes it ({error!r})"

@@ -21,7 +21,7 @@ from potflow.models.potential import Potential
 from potflow.pipeline import layout
 from potflow.pipeline.layout import Job
 from potflow.pipeline.messages import collected
-from potflow.pipeline.plan import Collection, Plan
+from potflow.pipeline.plan import Collection, InputFile, Plan
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.stages import data
 from potflow.pipeline.stages.parts import parts_of
@@ -49,8 +49,10 @@ class Recomputer(ExitStack):
 
     def links(self, run: Run, from_sources: bool) -> Iterator[Link]:
         job = Job("evaluate", (run.name, str(run.provenance["seed"])))
-        if from_sources:
-            parts, split = self._prepared_again(run, job)
+        plan = make_plan(_alone(run), remembering=False) if from_sources else None
+        # A download with no checksum is named by its address, whose query is not on record.
+        if plan and all(Path(file.path).exists() for file in _files_of(plan)):
+            parts, split = self._prepared_again(plan, run, job)
             yield _split(run, split)
             yield _training(run, parts)
         else:
@@ -60,11 +62,9 @@ class Recomputer(ExitStack):
         yield _metrics(run, scores)
         yield _predictions(run, scores)
 
-    def _prepared_again(self, run: Run, job: Job) -> tuple[dict[str, Part], Path]:
-        plan = make_plan(_alone(run), remembering=False)
-        for collection in (c for dataset in plan.collections.values() for c in dataset.values()):
-            for file in collection.files + collection.exclusions:
-                file.path = str(Path(file.path).absolute())
+    def _prepared_again(self, plan: Plan, run: Run, job: Job) -> tuple[dict[str, Part], Path]:
+        for file in _files_of(plan):
+            file.path = str(Path(file.path).absolute())
         split = plan.splitter(run.name)
         folder = self._scratch / digest(run.provenance["config"]["datasets"])
         folder.mkdir(exist_ok=True)
@@ -86,6 +86,11 @@ class Recomputer(ExitStack):
                 "the metrics cannot be recomputed without the sources as they were, or the caches "
                 f"({str(error).partition('. ')[0]})"
             ) from None
+
+
+def _files_of(plan: Plan) -> list[InputFile]:
+    collections = (own for dataset in plan.collections.values() for own in dataset.values())
+    return [file for own in collections for file in own.files + own.exclusions]
 
 
 def _alone(run: Run) -> Config:
