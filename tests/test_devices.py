@@ -269,5 +269,5 @@ print(json.dumps([place, psutil.Process().num_threads()]))
     place, threads = json.loads(next(x for x in done.stdout.splitlines() if x.startswith("[")))
     assert place.endswith("/device:CPU:1")
     assert threads > 300
-    assert f"Executing op MatMul in device {place}" in done.stderr
+    assert f"MatMul in device {place}" in done.stderr  # _MklMatMul, where oneDNN is on
     assert "warning:" not in done.stderr

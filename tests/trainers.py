@@ -23,7 +23,9 @@ def trainer(folder=None, data=TRAIN, validation=None, model=TINY, **settings):
     """With three batches to an epoch."""
     if "batch_per_device" not in settings:
         settings.setdefault("batch_size", 4)
-    made = potflow.Trainer(model, folder, **{"optimizer": keras.optimizers.SGD(0.01)} | settings)
+    if "optimizer" not in settings:  # making one starts TensorFlow, which fixes its devices
+        settings["optimizer"] = keras.optimizers.SGD(0.01)
+    made = potflow.Trainer(model, folder, **settings)
     for stage, given in ("train", data), ("validation", validation):
         if given is not None:
             made.set_dataset(given, stage)

@@ -147,8 +147,7 @@ def stuck():
     # A first trainer joins the processes, with time to spare.
     potflow.Trainer()
     trainer, _ = new_trainer(worker_timeout=3, debug={"eager": True})
-    if not trainer.is_chief:
-        trainer.add_task("pre_batch", lambda *_: threading.Event().wait())
+    trainer.add_task("pre_batch", lambda *_: trainer.is_chief or threading.Event().wait())
     report("stuck", failure_of(trainer.train))
 
 
