@@ -64,6 +64,6 @@ if __name__ == "__main__":
     (work / "data").symlink_to(data)
     measure([*POTFLOW, "run", ROOT / "config/aspirin-sweep.yaml"], work)
     summary = pd.read_csv(work / "results/summary.csv")
-    largest = work / "results/runs" / summary["run"][summary["train_size"].idxmax()]
+    largest = work / "results/runs" / summary.sort_values("train_size")["run"].iloc[-1]
     test_set = data / "rmd17/rmd17_aspirin_test_01.npz"
     sys.exit(show(chain(learning_curve(summary), committee(largest, test_set))))

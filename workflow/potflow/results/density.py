@@ -14,7 +14,8 @@ _SHADES = np.array([[0.42], [0.28], [0.14], [0.0], [-0.2], [-0.4]])
 
 def density_png(places: Floats, columns: int, rows: int, colour: str) -> bytes:
     """`places` is (points, 2), from 0 to 1 rightwards and downwards. `colour` is #rrggbb."""
-    counts, _, _ = np.histogram2d(*places.T[::-1], bins=(rows, columns), range=[(0, 1), (0, 1)])
+    right, down = places.T
+    counts, _, _ = np.histogram2d(down, right, bins=(rows, columns), range=[(0, 1), (0, 1)])
     depth = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 32))
     shades = np.where(counts, 1 + np.rint(depth * (len(_SHADES) - 1)), 0).astype(np.uint8)
     rgb = np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)

@@ -69,7 +69,7 @@ def against_time(ranking: Ranking) -> Comparison | None:
         y = _error_axis([*map(_ends, errors.values()), passed[:, 1]], "validation", label)
         plots[label] = plot = Plot(f"Error of {label} against training time", x, y)
         for run in reversed(errors):
-            plot.line(layers[run.name], *curves[run].T, style="thin")
+            plot.line(layers[run.name], curves[run][:, 0], curves[run][:, 1], "thin")
         for run, error in reversed(errors.items()):
             plot.point(layers[run.name], times[run], error.mean, error.std, run.name)
     return Comparison("validation", plots, list(dict.fromkeys(layers.values())), {})

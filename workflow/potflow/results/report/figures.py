@@ -41,9 +41,9 @@ def parity(run: Run, members: Sequence[Points], label: str, cell: float) -> list
     above = Plot(f"Parity plot of {label}", x, y, x_ticks=False)
     y = Axis.around([-worst, worst], "Error", label=label)
     below = Plot(f"Error of {label} against its reference", x, y, height=104)
-    for layer, own in clouds.items():
-        above.cloud(layer, own[:, 0], own[:, 1], cell)
-        below.cloud(layer, own[:, 0], own[:, 1] - own[:, 0], cell)
+    for layer, points in clouds.items():
+        above.cloud(layer, points[:, 0], points[:, 1], cell)
+        below.cloud(layer, points[:, 0], points[:, 1] - points[:, 0], cell)
     above.guide([x.low, x.high], [x.low, x.high])
     below.guide([x.low, x.high], [0, 0])
     return [above, below]
@@ -88,7 +88,8 @@ def calibration(run: Run, verdicts: Sequence[Verdict], cell: float) -> Plot | No
     plot.guide([x.low, x.high], [x.low, x.high])
     for style in ("halo", "line"):
         for verdict in verdicts:
-            plot.line(layers[verdict.part], *verdict.trend().T, style=style)
+            spreads, errors = verdict.trend().T
+            plot.line(layers[verdict.part], spreads, errors, style)
     return plot
 
 

@@ -74,7 +74,7 @@ def elements_of(names: Sequence[bytes], logged: NDArray[np.uint8] | None) -> NDA
         if numbers.all():
             return numbers
         raise ValueError(
-            f"the kind {as_text(names[numbers.argmin()][:40])!r} does not tell its element. "
+            f"the kind {as_text(names[int(numbers.argmin())][:40])!r} does not tell its element. "
             "Put the run's log beside it, or write the element's symbol"
         )
     plain = np.array([atomic_numbers.get(name.decode("latin-1"), 0) for name in names])
