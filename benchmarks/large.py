@@ -43,7 +43,8 @@ def project(archive: Path, folder: Path, copies: int) -> Path:
     for number in range(copies):
         shutil.copy(archive, folder / "data" / f"qm9-{number}.tar.bz2")
     dataset = {"source": "data", "split": {"validation": 5000, "test": 0.1}}
-    run = {"dataset": "qm9", "training": {"steps": 1000, "batch_size": BATCH_SIZE}}
+    training = {"steps": 1000, "batch_size": BATCH_SIZE}
+    run = {"dataset": "qm9", "model": {"name": "pinet"}, "training": training}
     config = {"datasets": {"qm9": dataset}, "runs": {"qm9": run}}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     return folder
@@ -99,7 +100,7 @@ def step_rates(results: Path) -> Iterator[Row]:
     if not in_memory.cache.in_memory:
         raise SystemExit("this machine cannot hold the cache in memory, to compare with")
     loss = Loss.of(on_disk, training)
-    potential = recipe.untrained_potential(Model(), dress, loss.output_scale(on_disk, dress), 0)
+    potential = recipe.untrained_potential(Model(name="pinet"), dress, loss.output_scale(on_disk, dress), 0)
     step = Step(potential, loss, recipe.make_optimizer(training))
     epoch = len(rows) / BATCH_SIZE
     steps = int((TURNS + 2) * epoch)

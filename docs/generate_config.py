@@ -16,6 +16,7 @@ from pydantic.fields import FieldInfo
 from potflow.config import PARTS, Config, Dataset, DataSource, Model, Run, Source, Split, Training
 from potflow.config.datasets import Dressing, Filter
 from potflow.config.debugging import Debugging
+from potflow.config.models import keys_of
 from potflow.config.runs import (
     DEFAULT_LEARNING_RATES,
     DEFAULT_WARMUP_SHARE,
@@ -93,7 +94,7 @@ SECTIONS: dict[type[BaseModel], tuple[str, str]] = {
         "`energies`. `source` and `energies` imply their origin. See [the dress](data.md#dress).",
     ),
     Run: ("## A run", ""),
-    Model: ("### `model`", "[networks.md](networks.md) has the equations."),
+    Model: ("### `model`", "A network takes only the keys that it has a default for. [networks.md](networks.md) has the\n" "equations."),
     Training: (
         "### `training`",
         "A key marked † may change while a run is under way, and a change to it trains nothing\n"
@@ -110,6 +111,8 @@ _DEPENDENT_DEFAULTS: dict[tuple[type, str], str] = {
     (Config, "runs"): "one for each dataset, under its name",
     (Run, "seeds"): f"`{Run(dataset='any').seeds}`, or those of the run that it starts from",
     (Training, "learning_rate"): f"{_RATES}; {FINE_TUNING_SHARE:.0%} of that with `start_from`",
+    (Training, "steps"): "[from the data](training.md#steps-and-batch-size)",
+    (Training, "batch_size"): "[from the data](training.md#steps-and-batch-size)",
     (Training, "warmup_steps"): f"{DEFAULT_WARMUP_SHARE:.0%} of `steps`",
 }
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text"}
@@ -157,7 +160,7 @@ def _table(section: type[BaseModel]) -> str:
 def _defaults(section: type[BaseModel], key: str) -> list[str]:
     field = section.model_fields[key]
     if section is Model:
-        return [_value(getattr(Model(name=name), key)) for name in NETWORKS]
+        return [_value(getattr(Model(name=n), key)) if key in keys_of(n) else "" for n in NETWORKS]
     if section is Split and key in PARTS:
         return [_value(getattr(Dataset.model_validate({"source": "any"}).split, key))]
     if (section, key) in _DEPENDENT_DEFAULTS:

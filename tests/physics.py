@@ -10,7 +10,8 @@ from ase import Atoms
 from ase.build import bulk, molecule
 
 from potflow.config import Model
-from potflow.data.batches import Shape, unlabelled_batch
+from potflow.data.batches import unlabelled_batch
+from potflow.data.layouts import TABLE, Shape, most_neighbours
 from potflow.data.neighbours import find_pairs
 from potflow.models.engine import Engine, _joined
 from potflow.models.feed import batch_spec
@@ -23,6 +24,7 @@ ROUNDING = 2e-5
 
 def small(name, **settings):
     widths = {"pp_nodes": [5], "pi_nodes": [4], "ii_nodes": [3], "out_nodes": [2]}
+    widths = {"channels": 3} if name == "facet1" else widths
     return Model(**{"name": name, "cutoff": CUTOFF, "depth": 2, "n_basis": 3} | widths | settings)
 
 
@@ -76,7 +78,8 @@ def code_in_docs(page, heading, language="python"):
 def batch_of(frames, potential, spare=(0, 0, 0), reach=None):
     """With `spare` structures, atoms and pairs of extra padding, and pairs out to `reach`."""
     cutoff = potential.settings.cutoff
-    geometry = _joined([(s, find_pairs(s, reach or cutoff)) for s in map(structure_of, frames)])
+    items = [(s, find_pairs(s, reach or cutoff)) for s in map(structure_of, frames)]
+    geometry, widest = _joined(items), max(most_neighbours(pairs.atoms) for _, pairs in items)
     least = (len(geometry.atoms), len(geometry.numbers) + 1, len(geometry.ends))
-    shape = Shape(*np.add(least, spare))
+    shape = Shape(*np.add(least, spare), max(widest, 1) + spare[0] if potential.layout is TABLE else 0)
     return unlabelled_batch(geometry, potential.dress.elements, cutoff, shape, potential.dtype)

@@ -10,7 +10,8 @@ from ase.neighborlist import neighbor_list
 from numpy.testing import assert_allclose
 
 from potflow.data import schedules
-from potflow.data.batches import Batcher, Part, Shape
+from potflow.data.batches import Batcher, Part
+from potflow.data.layouts import Shape
 from potflow.data.dress import Dress
 from potflow.data.schedules import Packed, Shuffled
 from potflow.errors import PotflowError

@@ -10,7 +10,8 @@ from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 from potflow.config.debugging import Debugging
-from potflow.data.batches import Batcher, Shape
+from potflow.data.batches import Batcher
+from potflow.data.layouts import Shape
 from potflow.errors import PotflowError
 from potflow.models.feed import BATCH_SPEC
 from potflow.pipeline.messages import collected

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from ase.build import bulk, molecule
 
-from potflow.data.batches import Batcher, Part, Shape
+from potflow.data.batches import Batcher, Part
+from potflow.data.layouts import Shape
 from potflow.errors import PotflowError
 from potflow.results.evaluate import breakdown_of, metrics_of, predict_parts, write_results
 from samples import cache_of, crystals

@@ -79,6 +79,7 @@ def test_committee_of_unlike_networks_matches_in_a_process_without_potflow(tmp_p
     own = small("pair_network:PairNetwork", cutoff=4.4, options={"width": 4})
     isolated = replace(DRESS, origin="isolated_atoms")
     random_potential(small("pinet2", rank=5), isolated).save(Path("run/seed-0/model"))
+    random_potential(small("facet1"), isolated).save(Path("run/seed-3/model"))
     random_potential(small("pinet", depth=1)).save(Path("run/seed-1/model"))
     try:
         random_potential(own).save(Path("run/seed-2/model"))

@@ -10,7 +10,8 @@ from ase.calculators.emt import EMT
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from potflow.config import Model, Training
-from potflow.data.batches import Batcher, Part, Shape
+from potflow.data.batches import Batcher, Part
+from potflow.data.layouts import Shape
 from potflow.data.cache import Cache, build_cache
 from potflow.data.dress import fit_dress
 from potflow.errors import PotflowError

@@ -15,7 +15,8 @@ import potflow
 from physics import batch_of, code_in_docs, crystal, small
 from potflow.cli import main
 from potflow.config import Model
-from potflow.data.batches import Batcher, Shape
+from potflow.data.batches import Batcher
+from potflow.data.layouts import Shape
 from potflow.errors import PotflowError
 from potflow.models.potential import Potential
 from potflow.pipeline.messages import collected
@@ -25,7 +26,7 @@ from potflow.training.soap import Soap
 from toy import DRESS, TINY, molecules, part_of, random_potential, same_weights
 
 HALVES = {"mixed_bfloat16": tf.bfloat16, "mixed_float16": tf.float16}
-NETWORKS = [small("pinet"), small("pinet2", rank=5)]
+NETWORKS = [small("pinet"), small("pinet2", rank=5), small("facet1")]
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from potflow import Calculator
 from potflow.cli import main
 from potflow.config import Dataset
-from potflow.data.schedules import PREDICTION_SHAPE
+from potflow.data.layouts import LIST
 from potflow.results import prediction
 from samples import extxyz_text, labelled, put, qm9_text, read, tar_bytes
 from toy import molecules, random_potential
@@ -221,7 +221,7 @@ def test_several_files_become_one_in_the_order_of_their_names(sources):
 
 
 def test_long_source_is_streamed_and_keeps_frames_with_their_labels(monkeypatch):
-    batch = PREDICTION_SHAPE.structures
+    batch = LIST.for_prediction.structures
     frames = [labelled(atoms, energy=n) for n, atoms in enumerate(molecules(3 * batch + 5))]
     put("in.xyz", extxyz_text(frames))
     parsed, seen, parse = [], [], prediction.parse

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from potflow.config import Model, Training
-from potflow.data.batches import Batcher, Shape
+from potflow.data.batches import Batcher
+from potflow.data.layouts import Shape
 from potflow.training.losses import Loss
 from potflow.training.recipe import make_optimizer
 from potflow.training.step import Step
@@ -65,7 +66,7 @@ def test_gradient_does_not_depend_on_padding(batcher, batch):
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_every_weight_of_a_network_of_any_depth_is_trained(batch, depth):
-    step = new_step(Model(depth=depth))
+    step = new_step(Model(name="pinet", depth=depth))
     before = step.potential.get_weights()
     step.update(step.gradient(batch)[1], RATE, DECAY)
     after = step.potential.get_weights()

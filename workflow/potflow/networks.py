@@ -4,11 +4,12 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from potflow.errors import PotflowError
@@ -18,13 +19,32 @@ OWN_NETWORK = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 
 
 class Registered(NamedTuple):
-    """`location` is `module:Class`. `defaults` replace those of the config's `model`."""
+    """`location` is `module:Class`. `defaults` replace those of the config's `model`.
+
+    Each of `sizes` is a set of further defaults. A `tabled` network takes a table of neighbours,
+    and no setting but those that it has a default for.
+    """
 
     location: str
     defaults: dict[str, Any]
+    sizes: Mapping[str, dict[str, Any]] = MappingProxyType({})
+    tabled: bool = False
 
+
+# A network never changes under its name. A better one gets the next number.
+RECOMMENDED = "facet1"
 
 NETWORKS = {
+    "facet1": Registered(
+        "potflow.models.facet:Facet",
+        {"size": "medium", "cutoff": 5.0, "n_basis": 12, "repulsion": True},
+        {
+            "small": {"channels": 16, "depth": 2},
+            "medium": {"channels": 32, "depth": 2},
+            "large": {"channels": 48, "depth": 3},
+        },
+        tabled=True,
+    ),
     "pinet": Registered("potflow.models.pinet:PiNet", {}),
     "pinet2": Registered(
         "potflow.models.pinet2:PiNet2",

@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from potflow.config.datasets import PARTS, Dataset, Dressing, Filter, Split
 from potflow.config.lineage import lineage, settle_splits
-from potflow.config.runs import Model, Run, Training
+from potflow.config.models import Model
+from potflow.config.runs import Run, Training
 from potflow.config.software import Software
 from potflow.config.sources import DataSource, Interpretation, Keys, Source, Units
 from potflow.config.starts import link_starts
@@ -70,7 +71,7 @@ class Config(Section):
         link_starts(self.runs)
         for name, dataset in self.datasets.items():
             runs = {key: run for key, run in self.runs.items() if run.dataset == name}
-            trained = [key for key, run in runs.items() if run.training.steps]
+            trained = [key for key, run in runs.items() if run.training.trains]
             related = [own for own in self.datasets if name in lineage(self.datasets, own)]
             plain = not (dataset.extends or dataset.test_sets or dataset.validation_set)
             if runs and not trained and plain and related == [name]:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from potflow.config.debugging import Debugging
+from potflow.config.models import Model
 from potflow.config.values import (
     Count,
     Name,
@@ -30,7 +31,6 @@ from potflow.config.values import (
     to_lower,
     to_number,
 )
-from potflow.networks import NETWORKS, OWN_NETWORK, code_digest
 
 DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
 DEFAULT_WARMUP_SHARE = 0.02
@@ -54,87 +54,25 @@ NOT_IN_RECIPE = {
     "debug",
 }
 # Checkpoints are found by a hash of the recipe, and stored ones were named without these.
-_IN_RECIPE_IF_SET = ("precision", "tf32", "window_median", "patience", "freeze")
-
-
-class Model(Section):
-    """The defaults here are those of PiNN's PiNet. A registered network may bring its own."""
-
-    name: str = "pinet"
-    """`pinet`, `pinet2`, or `module:Class` for [your own network](networks.md#your-own-network),
-    which has the defaults of `pinet`."""
-    cutoff: Annotated[Number, Field(gt=0)] = 4.0
-    """The longest distance between neighbours, in Å."""
-    cutoff_function: Annotated[Literal["f1", "f2"], BeforeValidator(to_lower)] = "f1"
-    """How a pair fades at the cutoff."""
-    basis: Annotated[Literal["polynomial", "gaussian"], BeforeValidator(to_lower)] = "polynomial"
-    """The radial functions."""
-    n_basis: Count = 4
-    """The number of radial functions."""
-    gamma: Annotated[Number, Field(gt=0)] = 3.0
-    """The Gaussians' sharpness, in Å⁻²."""
-    activation: Annotated[Literal["tanh", "silu", "gelu"], BeforeValidator(to_lower)] = "tanh"
-    """What follows each layer of an MLP."""
-    depth: Count = 4
-    """The number of blocks."""
-    pp_nodes: Widths = [16, 16]
-    """Layer widths on each atom."""
-    pi_nodes: Widths = [16, 16]
-    """Layer widths from two atoms to their pair."""
-    ii_nodes: Widths = [16, 16]
-    """Layer widths on each pair."""
-    out_nodes: Widths = [16, 16]
-    """Layer widths from each block to the energy."""
-    rank: Annotated[Literal[3, 5], BeforeValidator(to_number)] | None = None
-    """3 for vectors, or 5 to add l = 2 tensors. Not for `pinet`."""
-    options: Annotated[dict[str, JsonValue], BeforeValidator(numbers_within)] | None = None
-    """Free settings of your own network. Text that looks like a number becomes one."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _own_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (network := NETWORKS.get(str(given.get("name")).lower())):
-            blank = {key for key, value in given.items() if value is None}
-            return network.defaults | given | {k: network.defaults.get(k) for k in blank}
-        return given
-
-    @field_validator("name")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        if name.lower() in NETWORKS:
-            return name.lower()
-        if not OWN_NETWORK.fullmatch(name):
-            choices = ", ".join(NETWORKS)
-            raise ValueError(f"expected {choices} or `module:Class` for your own, not {name!r}")
-        return name
-
-    @model_validator(mode="after")
-    def _settings_apply(self) -> Self:
-        for key in ("rank", "options") if self.name in NETWORKS else ():
-            if getattr(self, key) is not None and key not in NETWORKS[self.name].defaults:
-                raise ValueError(f"{self.name} has no `{key}`. Remove it")
-        return self
-
-    def identity(self) -> list[Any]:
-        """All that says which network this is."""
-        return [self.model_dump(), code_digest(self.name)]
+_IN_RECIPE_IF_SET = ("precision", "tf32", "window_median", "patience", "freeze", "minutes")
 
 
 class Training(Section):
-    steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = 10_000
+    steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] | None = None
     """Updates of the weights. With 0, the model of `start_from` is [only
     evaluated](studies.md#evaluating-an-existing-model)."""
-    batch_size: Count = 100
-    """Structures in each step, over all devices; at most the training part. With forces, use few:
-    the examples take 4 molecules or 1 crystal."""
+    minutes: Annotated[Number, Field(gt=0)] | None = None
+    """A [time budget](training.md#a-time-budget), in place of `steps`."""
+    batch_size: Count | None = None
+    """Structures in each step, over all devices; at most the training part."""
     optimizer: Annotated[Literal["soap", "adam"], BeforeValidator(to_lower)] = "soap"
     """[SOAP or Adam](training.md#the-fit)."""
     learning_rate: Annotated[Number, Field(gt=0)] = Field(
         default_factory=lambda given: DEFAULT_LEARNING_RATES[given["optimizer"]]
     )
     """The peak, at the end of warm-up."""
-    warmup_steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] = Field(
-        default_factory=lambda given: int(DEFAULT_WARMUP_SHARE * given["steps"])
+    warmup_steps: Annotated[int, BeforeValidator(to_number), Field(ge=0)] | None = Field(
+        default_factory=lambda given: given["steps"] and int(DEFAULT_WARMUP_SHARE * given["steps"])
     )
     """The rate rises for these steps, then falls to zero."""
     average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
@@ -193,8 +131,14 @@ class Training(Section):
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:
-        if self.warmup_steps >= max(self.steps, 1):
+        if self.steps is not None and (self.warmup_steps or 0) >= max(self.steps, 1):
             raise ValueError("`warmup_steps` must be less than `steps`")
+        return self
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.minutes:
+            raise ValueError("give `steps` or `minutes`, not both")
         return self
 
     @model_validator(mode="after")
@@ -202,6 +146,11 @@ class Training(Section):
         if not (self.energy_weight or self.forces_weight or self.stress_weight):
             raise ValueError("every label has a weight of 0. Raise one")
         return self
+
+    @property
+    def trains(self) -> bool:
+        """Whether the run does more than evaluate its start."""
+        return self.steps != 0
 
     def recipe(self) -> dict[str, Any]:
         """The settings that say what is trained, without those that say where and how safely."""
@@ -301,7 +250,7 @@ class Run(Section):
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
         training = self.training
-        if not (training.steps or self.start_from):
+        if not (training.trains or self.start_from):
             raise ValueError("`steps: 0` only evaluates a model. Give `start_from`, or more steps")
         if self.start_from and "learning_rate" not in training.model_fields_set:
             rate = FINE_TUNING_SHARE * training.learning_rate

@@ -10,17 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 from potflow.data.cache import Cache
 from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
+from potflow.data.layouts import Layout, Shape, Size, slots_of
 from potflow.data.table import hash64
 from potflow.errors import PotflowError
 from potflow.structure import Floats, Integers
-
-
-class Shape(NamedTuple):
-    """Room in a batch. A pair counts once, and one atom is always padding."""
-
-    structures: int
-    atoms: int
-    pairs: int
 
 
 class Batch(NamedTuple):
@@ -35,6 +28,7 @@ class Batch(NamedTuple):
     first: Any  # (pairs,) each pair once
     second: Any  # (pairs,)
     vectors: Any  # (pairs, 3) from first to second, in Å
+    slots: Any  # (atoms × width,) the table of pairs, or nothing
     weights: Any  # (structures,) each one's weight in the loss: above 0, or 0 for padding
     energies: Any  # (structures,) labels less the dress, in eV
     forces: Any  # (atoms, 3) labels, in eV/Å
@@ -72,6 +66,10 @@ class Part:
     @property
     def pairs(self) -> Integers:
         return self.cache.pairs[self.rows]
+
+    def size_of(self, rows: Integers, layout: Layout) -> Size:
+        """What a batch of these rows of the cache needs."""
+        return layout.size(self.cache.atoms[rows], self.cache.pairs[rows], self.cache.widest[rows])
 
     def has(self, label: str) -> NDArray[np.bool_]:
         """For each row, whether it has this label: energy, forces or stress."""
@@ -122,6 +120,7 @@ def unlabelled_batch(
         first=_padded(first, shape.pairs, shape.atoms - 1, np.int32),
         second=_padded(second, shape.pairs, shape.atoms - 1, np.int32),
         vectors=_padded(vectors, shape.pairs, cutoff, dtype),
+        slots=slots_of(first, second, shape),
         weights=_padded(np.ones(len(atoms)), shape.structures, 0, dtype),
         energies=np.full(shape.structures, np.nan, dtype),
         forces=np.full((shape.atoms, 3), np.nan, dtype),

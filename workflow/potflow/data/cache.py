@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from potflow.allocation import spare_memory
 from potflow.data.catalogue import Catalogue
+from potflow.data.layouts import most_neighbours
 from potflow.data.neighbours import find_pairs
 from potflow.data.records import FEATURES, encode_record, features_of, is_intact
 from potflow.data.shards import TASK_ATOMS, read_tables, tables_of, write_shards
@@ -24,7 +25,7 @@ from potflow.files import REMAKE, read_arrays, read_json, staged, write_arrays, 
 from potflow.parallel import ordered_map
 from potflow.structure import Integers, Structure
 
-FORMAT = 2
+FORMAT = 3
 SHARD_BYTES = 256 << 20
 # What compiling and running a step may still take, once the data is in memory.
 _ROOM_FOR_TRAINING = 1 << 30
@@ -39,6 +40,7 @@ _ENTRY = np.dtype(
         ("starts", "<u4", len(FEATURES)),
         ("sizes", "<u4", len(FEATURES)),
         ("content", "<u8"),
+        ("widest", "<u4"),
     ]
 )
 
@@ -86,12 +88,14 @@ def build_cache(
 def _encode(table: Table, cutoff: float) -> tuple[bytes, NDArray[Any]]:
     records, entries, offset = [], [], 0
     for structure in table:
-        values = features_of(structure, find_pairs(structure, cutoff))
+        pairs = find_pairs(structure, cutoff)
+        values = features_of(structure, pairs)
         record, starts = encode_record(values)
         # Without the id, so that renaming a file loses no checkpoint.
         content = hash64(b"".join(values[: _COLUMN["id"]]))
         records.append(record)
-        entries.append((0, offset, len(record), starts, list(map(len, values)), content))
+        sizes, widest = list(map(len, values)), most_neighbours(pairs.atoms)
+        entries.append((0, offset, len(record), starts, sizes, content, widest))
         offset += len(record)
     return b"".join(records), np.array(entries, dtype=_ENTRY)
 
@@ -137,6 +141,7 @@ class Cache:
         self._index = read_arrays(folder / "index.npz")["records"]
         self.atoms = self.catalogue.atoms
         self.pairs = _pair_counts(self._index)
+        self.widest = self._index["widest"].astype(np.int64)  # the most neighbours of an atom
         # Plain reads, not a memory map, whose pages would count against the job's memory.
         self._shards: list[int] = []
         weakref.finalize(self, _close, self._shards)

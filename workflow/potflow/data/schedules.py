@@ -7,14 +7,15 @@ from typing import Protocol
 
 import numpy as np
 
-from potflow.data.batches import Part, Shape
+from potflow.data.batches import Part
+from potflow.data.layouts import LIST, TABLE, Layout, Shape
 from potflow.data.shares import room_for, shares_of
 from potflow.data.shuffle import scramble
 from potflow.structure import Integers
 
 _STEPS_SURVEYED = 20_000
 _ROWS_WORTH_A_THREAD = 50_000
-PREDICTION_SHAPE = Shape(structures=256, atoms=2048, pairs=12_288)
+_WIDTHS_APART = 8
 
 
 class Schedule(Protocol):
@@ -33,14 +34,14 @@ class Shuffled:
     """
 
     def __init__(
-        self, part: Part, batch_size: int, steps: int, seed: int, devices: int = 1
+        self, part: Part, batch_size: int, steps: int, seed: int, devices: int = 1, layout: Layout = LIST
     ) -> None:
         self.part = part
         self.batch_size = min(batch_size, len(part))
         self._steps, self._devices = steps, devices
         self._epochs = _Epochs(part.rows, seed)
         numbers = range(min(steps, -(-_STEPS_SURVEYED // devices)))
-        self.room = room_for(part, map(self.rows, numbers), devices, steps)
+        self.room = room_for(part, map(self.rows, numbers), devices, steps, layout)
 
     def __len__(self) -> int:
         return self._steps
@@ -89,12 +90,16 @@ class Packed:
     """Prediction batches: every row once, in order, as many at a time as fit one shape.
 
     The shape does not depend on the data, so a prediction is the same whatever else is asked.
-    Only a structure too large for it gets a larger one, by itself.
+    Only a structure too large for it gets a larger one, by itself. A table is as wide as the
+    part needs.
     """
 
-    def __init__(self, part: Part, shape: Shape = PREDICTION_SHAPE) -> None:
-        self.part = part
-        self._shape = shape
+    def __init__(self, part: Part, shape: Shape | None = None, layout: Layout = LIST) -> None:
+        shape = shape or layout.for_prediction
+        if layout is TABLE:
+            width = -(-part.size_of(part.rows, layout)[1] // _WIDTHS_APART) * _WIDTHS_APART
+            shape = layout.shape(shape.structures, (shape.atoms, width))
+        self.part, self._shape = part, shape
         self._bounds = _pack((part.atoms, part.pairs), (shape.atoms - 1, shape.pairs), shape)
 
     def __len__(self) -> int:
@@ -104,7 +109,7 @@ class Packed:
         rows = self.part.rows[self._bounds[number] : self._bounds[number + 1]]
         cache, shape = self.part.cache, self._shape
         while cache.atoms[rows].sum() >= shape.atoms or cache.pairs[rows].sum() > shape.pairs:
-            shape = Shape(shape.structures, 2 * shape.atoms, 2 * shape.pairs)
+            shape = shape._replace(atoms=2 * shape.atoms, pairs=2 * shape.pairs)
         return rows, shape
 
 

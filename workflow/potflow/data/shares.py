@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from potflow.data.batches import Part, Shape
-from potflow.data.shapes import Size, sizes_for, smallest_fitting
+from potflow.data.batches import Part
+from potflow.data.layouts import LIST, Layout, Shape, Size
+from potflow.data.shapes import sizes_for, smallest_fitting
 from potflow.structure import Integers
 
 
@@ -15,17 +16,18 @@ class Room(NamedTuple):
 
     structures: int
     sizes: list[Size]
+    layout: Layout
 
 
-def room_for(part: Part, batches: Iterable[Integers], devices: int, steps: int) -> Room:
+def room_for(part: Part, batches: Iterable[Integers], devices: int, steps: int, layout: Layout = LIST) -> Room:
     """For a run of `steps` batches that are like these."""
     shares = [
-        (len(rows), *_size(part, rows))
+        (len(rows), *part.size_of(rows, layout))
         for batch in batches
         for rows in _dealt(part, batch, devices)
     ]
     needs = np.array(shares)
-    return Room(int(needs[:, 0].max()), sizes_for(needs[:, 1:], repeats=steps / len(needs)))
+    return Room(int(needs[:, 0].max()), sizes_for(needs[:, 1:], steps / len(needs), layout), layout)
 
 
 def shares_of(
@@ -34,8 +36,8 @@ def shares_of(
     """Each device's rows of the batch, which may be none, and their shape."""
     shares = []
     for rows in _dealt(part, batch, devices):
-        size = smallest_fitting(room.sizes, _size(part, rows))
-        shares.append((rows, Shape(max(room.structures, len(rows)), *size)))
+        size = smallest_fitting(room.sizes, part.size_of(rows, room.layout), room.layout)
+        shares.append((rows, room.layout.shape(max(room.structures, len(rows)), size)))
     return shares
 
 
@@ -48,7 +50,3 @@ def _dealt(part: Part, rows: Integers, devices: int) -> list[Integers]:
     turns = np.arange(len(rows)) % (2 * devices)
     takers = np.minimum(turns, 2 * devices - 1 - turns)
     return [rows[takers == device] for device in range(devices)]
-
-
-def _size(part: Part, rows: Integers) -> Size:
-    return int(part.cache.atoms[rows].sum()) + 1, max(1, int(part.cache.pairs[rows].sum()))

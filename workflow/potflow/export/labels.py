@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from potflow.data.batches import Batch
+from potflow.data.layouts import TABLE
 from potflow.export.checks import required
 from potflow.export.neighbours import Pairs
 from potflow.models.potential import Potential
@@ -62,6 +63,7 @@ def _vote(potential: Potential, numbers: tf.Tensor, pairs: Pairs, vectors: tf.Te
         first=padded(pairs.first, atoms),
         second=padded(pairs.second, atoms),
         vectors=padded(vectors, 3 * [potential.settings.cutoff], floats),
+        slots=_slots(pairs, atoms) if potential.layout is TABLE else None,
         weights=tf.ones([1], floats),
         energies=None,
         forces=None,
@@ -76,3 +78,17 @@ def _vote(potential: Potential, numbers: tf.Tensor, pairs: Pairs, vectors: tf.Te
         "forces": tf.cast(predicted.forces[:-1], tf.float64),
         "virial": tf.cast(predicted.virials[0], tf.float64),
     }
+
+
+def _slots(pairs: Pairs, atoms: tf.Tensor) -> tf.Tensor:
+    """What `slots_of` gives for a batch with one atom and one pair of padding."""
+    count = tf.size(pairs.first)
+    centres = tf.concat([pairs.first, pairs.second], axis=0)
+    numbers = tf.concat([tf.range(count), count + 1 + tf.range(count)], axis=0)
+    order = tf.argsort(centres, stable=True)
+    rows = tf.RaggedTensor.from_value_rowids(
+        tf.gather(numbers, order), tf.gather(centres, order), tf.cast(atoms + 1, tf.int64), validate=False
+    )
+    # One empty column more, so that a table has a width even when no atom has a neighbour.
+    empty = 2 * (count + 1)
+    return tf.reshape(tf.pad(rows.to_tensor(empty), [[0, 0], [0, 1]], constant_values=empty), [-1])

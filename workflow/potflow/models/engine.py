@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from potflow.data.batches import Geometry, Shape, species_of, unlabelled_batch
+from potflow.data.batches import Geometry, species_of, unlabelled_batch
+from potflow.data.layouts import most_neighbours
 from potflow.data.neighbours import Pairs, find_pairs
-from potflow.data.schedules import PREDICTION_SHAPE
 from potflow.data.shapes import Ladder
 from potflow.errors import PotflowError
 from potflow.models.memory import IN_PREDICTION, enough_memory
@@ -36,7 +36,7 @@ class Engine:
     def __init__(self, potential: Potential, reach: ReachWarning | None = None) -> None:
         self.potential, self._reach = potential, reach or ReachWarning()
         self._predictor = Predictor(potential, derivatives=True)
-        self._ladder = Ladder()
+        self._ladder = Ladder(potential.layout)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # No label depends on an earlier one, so copies of a calculator share what is compiled.
@@ -52,13 +52,13 @@ class Engine:
 
     def label_each(self, structures: Iterable[Structure]) -> Iterator[Labelled]:
         """In order, many at a time. It reads at most one batch ahead."""
-        room = PREDICTION_SHAPE
+        room = self.potential.layout.for_prediction
         held: list[tuple[Structure, Pairs]] = []
         used = np.zeros(3, dtype=int)
         for structure in structures:
             pairs = find_pairs(structure, self.cutoff)
             size = (1, len(structure.numbers), len(pairs.atoms))
-            if held and (used + size > room).any():
+            if held and (used + size > room[:3]).any():
                 yield from self._labelled(held, room.structures)
                 held, used = [], 0 * used
             held.append((structure, pairs))
@@ -69,8 +69,9 @@ class Engine:
     def _labelled(self, items: Sequence[tuple[Structure, Pairs]], room: int) -> list[Labelled]:
         dress, geometry = self.potential.dress, _joined(items)
         species = [self._checked_species(structure) for structure, _ in items]
-        size = self._ladder.size_for((len(geometry.numbers) + 1, len(geometry.ends)))
-        shape, dtype = Shape(room, *size), self.potential.dtype
+        layout, widest = self.potential.layout, [most_neighbours(pairs.atoms) for _, pairs in items]
+        size = self._ladder.size_for(layout.size(geometry.atoms, geometry.pairs, np.array(widest)))
+        shape, dtype = layout.shape(room, size), self.potential.dtype
         batch = unlabelled_batch(geometry, dress.elements, self.cutoff, shape, dtype)
         with without_tf32(), enough_memory(items[0][0].id, IN_PREDICTION):
             predicted = self._predictor.predict(batch)

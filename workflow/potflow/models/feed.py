@@ -23,6 +23,7 @@ def batch_spec(dtype: DTypeLike) -> Batch:
         first=tf.TensorSpec([None], tf.int32),
         second=tf.TensorSpec([None], tf.int32),
         vectors=tf.TensorSpec([None, 3], floats),
+        slots=tf.TensorSpec([None], tf.int32),
         weights=tf.TensorSpec([None], floats),
         energies=tf.TensorSpec([None], floats),
         forces=tf.TensorSpec([None, 3], floats),

@@ -12,6 +12,7 @@ import tensorflow as tf
 from potflow.config import Model
 from potflow.data.batches import Batch
 from potflow.data.dress import Dress
+from potflow.data.layouts import TABLE, layout_of
 from potflow.data.shuffle import scramble
 from potflow.models.folder import (
     Description,
@@ -22,6 +23,8 @@ from potflow.models.folder import (
 )
 from potflow.models.network import Graph, Initializers, build_network, named_weights
 from potflow.models.precision import float_type, full_precision
+from potflow.models.repulsion import repulsion
+from potflow.models.table import table_of
 
 Weights = dict[str, Any]
 
@@ -63,6 +66,7 @@ class Potential:
     ) -> None:
         self.settings, self.dress, self.energy_scale = settings, dress, energy_scale
         self.precision, self.dtype = precision, float_type(precision)
+        self.layout = layout_of(settings.name)
         elements = tuple(dress.elements)
         self.network = build_network(settings, elements, lambda: _initializers(seed), precision)
 
@@ -111,7 +115,14 @@ class Potential:
             second=tf.concat([batch.second, batch.first], axis=0),
             vectors=tf.concat([vectors, -vectors], axis=0),
         )
-        outputs = self.network(graph)
+        if self.layout is TABLE:
+            slots = tf.reshape(batch.slots, (tf.size(batch.species), -1))
+            outputs = self.network(table_of(graph, slots, self.settings.cutoff))
+        else:
+            outputs = self.network(graph)
+        if self.settings.repulsion:
+            core = repulsion(graph, self.dress.elements, self.settings.cutoff)
+            outputs += core / self.energy_scale
         if not lone:
             return outputs
         binding = outputs[:-lone] - tf.gather(outputs[-lone:], batch.species)

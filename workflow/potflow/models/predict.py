@@ -34,7 +34,8 @@ class Predictor:
                 f"{part.cache.folder}: holds pairs up to {part.cache.cutoff} Å, but the model "
                 f"needs {cutoff} Å. Use a cache with the model's cutoff."
             )
-        return Feed(Packed(part), self._potential.dress, self._potential.dtype)
+        schedule = Packed(part, layout=self._potential.layout)
+        return Feed(schedule, self._potential.dress, self._potential.dtype)
 
     def batches(self, feed: Feed) -> Iterator[tuple[Batch, Prediction]]:
         """Each batch of the feed with its prediction, both padded, as NumPy arrays."""

@@ -23,7 +23,7 @@ class Demands:
         def of(wildcards: Any) -> int:
             job, cores = self._job_of(stage, wildcards), self._workflow.resource_settings.cores
             offered = int(cores) if cores and cores < sys.maxsize else _THREADS_ON_A_CLUSTER
-            if stage == "train" and not self._training(job).steps:
+            if stage == "train" and not self._training(job).trains:
                 return 1
             if stage in _WITH_A_DEVICE:
                 return self._training(job).threads or offered
@@ -48,7 +48,7 @@ class Demands:
     def _gpus(self, job: Job) -> int | None:
         """On each node."""
         training, in_profile = self._training(job), self._gpus_in_profile(job.stage)
-        idle = job.stage == "train" and not training.steps
+        idle = job.stage == "train" and not training.trains
         if idle or training.device == "cpu" or not (in_profile or training.device == "gpu"):
             return None
         return (training.devices or in_profile or 1) if job.stage == "train" else 1

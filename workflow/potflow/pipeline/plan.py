@@ -20,7 +20,7 @@ VERSIONS = {
     "split": 2,
     "dress": 2,
     "subset": 1,
-    "cache": 1,
+    "cache": 2,
     "train": 2,
     "evaluate": 3,
     "report": 3,
@@ -80,7 +80,7 @@ class Plan(BaseModel):
                 return [Job("decode", (dataset, name))]
             case Job("train", (run, _)):
                 start = [earlier] if (earlier := self.earlier_training(job)) else []
-                if not self.config.runs[run].training.steps:
+                if not self.config.runs[run].training.trains:
                     return start
                 caches = [c for n, c in self.caches(run).items() if not n.startswith(TEST_PREFIX)]
                 return [*caches, *dict.fromkeys([self.splitter(run), self.dresser(run)]), *start]
@@ -157,7 +157,7 @@ class Plan(BaseModel):
 
     def _subset(self, run: str) -> Job | None:
         settings = self.config.runs[run]
-        if settings.train_size is None or not settings.training.steps:
+        if settings.train_size is None or not settings.training.trains:
             return None
         return Job("subset", (settings.dataset, str(settings.train_size)))
 
@@ -199,7 +199,7 @@ class Plan(BaseModel):
                 code = self.code_digests[run.model.name]
                 folder = run.start_from and run.start_from.model
                 start = [self.model_digests[folder]] if folder else []
-                if not run.training.steps:
+                if not run.training.trains:
                     return [code, *start]
                 trained = (need.values[:2] for need in self.needs(job) if need.stage == "cache")
                 weights = [self.weights(*collection) for collection in trained]

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from potflow.config.effort import SETTLED
 from potflow.config.lineage import lineage
 from potflow.config.starts import ancestry
 from potflow.files import sha256_of, staged
@@ -28,6 +29,9 @@ def provenance_of(plan: Plan, job: Job, hardware: Mapping[str, Any]) -> dict[str
     dataset = plan.config.runs[name].dataset
     record = outcome_of(Job("train", job.values))
     run = record.pop("settings")
+    if minutes := run["training"].get("minutes"):
+        record["budget_minutes"] = minutes
+    run["training"] |= record.pop("settled", {})
     # The last bits of a model depend on these, so a repeat must state them.
     if record["hardware"]:
         run["training"]["threads"] = record["hardware"][-1]["threads"]
@@ -86,7 +90,11 @@ def write_resolved_config(path: Path, plan: Plan, provenances: Iterable[Mapping[
     config["datasets"] = {name: resolved_dataset(plan, name) for name in plan.config.datasets}
     for provenance in provenances:
         used = provenance["config"]["runs"][provenance["run"]]["training"]
-        config["runs"][provenance["run"]]["training"]["threads"] = used["threads"]
+        listed = config["runs"][provenance["run"]]["training"]
+        listed |= {key: used.get(key) for key in ("threads", *SETTLED)}
+        for key in SETTLED:
+            if listed[key] is None:
+                del listed[key]
     text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None)
     with staged(path) as partial:
         partial.write_text(_HEADING + text, encoding="utf-8")

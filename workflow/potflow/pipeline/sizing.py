@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from potflow.config.effort import Amount, batch_size_for, steps_for
+from potflow.networks import NETWORKS
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import SOURCE, Plan
 from potflow.pipeline.receipts import is_current, outcome_of
@@ -110,8 +112,11 @@ def minutes(plan: Plan, job: Job, threads: int) -> int:
         case "decode":
             seconds = size.source_bytes * _SECONDS_PER_SOURCE_BYTE / threads
         case "train":
+            training = plan.config.runs[job.values[0]].training
             step = _SECONDS_PER_STEP + _batch_work(plan, job, size) * _SECONDS_PER_PAIR
-            seconds = step * plan.config.runs[job.values[0]].training.steps
+            seconds = step * steps_for(training, _amount(plan, job, size))
+            if training.minutes:
+                seconds = 60 * training.minutes * _SPARE
         case "evaluate":
             seconds = size.pairs * _weight(plan, job) * _SECONDS_PER_PAIR
         case _:
@@ -121,15 +126,27 @@ def minutes(plan: Plan, job: Job, threads: int) -> int:
 
 def _batch_work(plan: Plan, job: Job, size: Size) -> float:
     training = plan.config.runs[job.values[0]].training
-    share = min(1, training.batch_size / max(size.structures, 1)) / training.nodes
+    batch_size = batch_size_for(training, _amount(plan, job, size))
+    share = min(1, batch_size / max(size.structures, 1)) / training.nodes
     return size.pairs * share * _weight(plan, job)
 
 
 def _weight(plan: Plan, job: Job) -> float:
     """What a pair costs, as a multiple of its cost in the default PiNet on energies alone."""
-    run = plan.config.runs[job.values[0]]
-    model, decode = run.model, Job("decode", (run.dataset, SOURCE))
+    model = plan.config.runs[job.values[0]].model
+    if NETWORKS.get(model.name, NETWORKS["pinet"]).tabled:
+        width = 2 * model.channels / 16
+    else:
+        width = max(*model.pi_nodes, *model.ii_nodes) / 16 * (model.rank or 1)
+    return model.depth / 4 * width * (3 if _has_derivatives(plan, job) else 1)
+
+
+def _amount(plan: Plan, job: Job, size: Size) -> Amount:
+    """Of all that the run reads, which is a little more than it trains on."""
+    return Amount(size.structures, size.atoms, _has_derivatives(plan, job))
+
+
+def _has_derivatives(plan: Plan, job: Job) -> bool:
+    decode = Job("decode", (plan.config.runs[job.values[0]].dataset, SOURCE))
     counts = outcome_of(decode) if is_current(plan, decode) else {}
-    derivatives = 3 if counts.get("with_forces") or counts.get("with_stress") else 1
-    width = max(*model.pi_nodes, *model.ii_nodes) / 16
-    return model.depth / 4 * width * (model.rank or 1) * derivatives
+    return bool(counts.get("with_forces") or counts.get("with_stress"))

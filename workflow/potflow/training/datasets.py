@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from potflow.config import PARTS, Split
+from potflow.config import PARTS, Split, Training
+from potflow.config.effort import Amount, batch_size_for
 from potflow.data.batches import Part
 from potflow.data.catalogue import symbols
 from potflow.data.dress import Dress
@@ -25,6 +26,12 @@ class Loader(NamedTuple):
 
     batches: Any
     first_pass: list[Integers]
+
+
+def amount_of(train: Part, training: Training) -> Amount:
+    weights = {"forces": training.forces_weight, "stress": training.stress_weight}
+    derivatives = any(weight and train.has(label).any() for label, weight in weights.items())
+    return Amount(len(train), int(train.atoms.sum()), derivatives)
 
 
 class Datasets:
@@ -104,9 +111,17 @@ class Datasets:
         self.version += 1
 
     @property
+    def amount(self) -> Amount:
+        return amount_of(self["train"], self._setup.training)
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size_for(self._setup.training, self.amount)
+
+    @property
     def epoch_length(self) -> int:
         """In batches."""
-        whole = -(-len(self["train"]) // self._setup.training.batch_size)
+        whole = -(-len(self["train"]) // self.batch_size)
         return self.epoch_lengths[1] or (len(self.loader.first_pass) if self.loader else whole)
 
     def dress(self) -> Dress:

@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from potflow.config.effort import steps_for
 from potflow.errors import PotflowError, note
+from potflow.files import digest
 from potflow.training.agreement import agree, terms_of
 from potflow.training.arguments import Setup
+from potflow.training.budget import measured_steps, stored_steps
 from potflow.training.bulletin import posted
 from potflow.training.checkpoints import Checkpoint
 from potflow.training.datasets import Datasets
 from potflow.training.debugging import Debugger
+from potflow.training.history import usable_validation
 from potflow.training.keeper import Keeper
 from potflow.training.learner import Learner
 from potflow.training.loop import Loop
@@ -43,6 +47,7 @@ class Driver:
         self.keeper = Keeper(setup, self.data, self.learner, team, folder)
         self.replay = Replay()
         self.is_training = self._restored = False
+        self._budgets: dict[str, int] = {}
         self._supply: tuple[tuple[int, ...], Supply] | None = None
 
     def restore(self, path: Path | None) -> bool:
@@ -51,6 +56,31 @@ class Driver:
         self._restored |= found
         self.replay.behind = False
         return found
+
+    def planned_steps(self) -> int:
+        """Those of the settings: as stated, as a time budget allows, or as the data suggests."""
+        training = self.setup.training
+        if not training.minutes:
+            return training.steps or steps_for(training, self.data.amount)
+        # Without the seed, so that the seeds of a run train equally long.
+        key = digest(self.keeper.identity() | {"seed": None}, self.setup.model.identity())
+        if key not in self._budgets:
+            path = self._folder.budgets / f"budget-{key}.json" if self._folder else None
+            self._budgets[key] = stored_steps(path, self.team, self._measured_steps)
+        return self._budgets[key]
+
+    def _measured_steps(self) -> int:
+        setup, data, learner, team = self.setup, self.data, self.learner, self.team
+        assert setup.training.minutes
+        guess = steps_for(setup.training, data.amount)
+        with self.keeper.state.timing("compiling"):
+            supply = Supply(data, setup, learner.description.dress, team, guess)
+            validation = usable_validation(data, learner, self._title)
+            return measured_steps(setup.training.minutes, supply, learner, validation, team)
+
+    @property
+    def _title(self) -> str:
+        return self._folder.title if self._folder else "train"
 
     def why_finished(self, goal: Goal) -> str | None:
         state = self.keeper.state
@@ -86,7 +116,7 @@ class Driver:
             self._note_start(state)
             if self.setup.training.debug.dump or self.setup.training.debug.check_numerics:
                 self.learner.park()  # they see only what is traced while they are on
-            title, curves = (folder.title, folder.tensorboard) if folder else ("train", None)
+            title, curves = self._title, folder.tensorboard if folder else None
             silent = not self.team.cluster.is_chief
             progress = Progress(title, state.step, last_step, curves, self._log, silent)
             around.enter_context(closing(progress))
@@ -111,7 +141,7 @@ class Driver:
         state, learner, pace = self.keeper.state, self.learner, Pace(self.setup, self.keeper.state)
         key = (self.data.version, learner.version, pace.end)
         if not self._supply or self._supply[0] != key:
-            steps = pace.end or self.setup.training.steps
+            steps = pace.end or steps_for(self.setup.training, self.data.amount)
             dress = learner.description.dress
             self._supply = key, Supply(self.data, self.setup, dress, self.team, steps)
         supply = self._supply[1]

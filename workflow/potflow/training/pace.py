@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from potflow.config.runs import DEFAULT_WARMUP_SHARE
+from potflow.config.effort import with_steps
 from potflow.training import recipe
 from potflow.training.arguments import Setup
 from potflow.training.state import RunState
@@ -13,9 +13,13 @@ _FEWEST_ROWS, _MOST_ROWS = 20, 200
 _IDLE_SHARE = 0.1
 
 
+def rows_in(steps: int) -> int:
+    return min(max(steps // _STEPS_PER_ROW, _FEWEST_ROWS), _MOST_ROWS, steps)
+
+
 def history_steps(steps: int) -> set[int]:
     """The steps after which the run is validated and its history gains a row."""
-    rows = min(max(steps // _STEPS_PER_ROW, _FEWEST_ROWS), _MOST_ROWS, steps)
+    rows = rows_in(steps)
     return {steps * row // rows for row in range(1, rows + 1)}
 
 
@@ -43,8 +47,7 @@ def plan_schedule(state: RunState, setup: Setup, last_step: int) -> None:
     """A schedule under way is made to end with this call, and a finished one gets a successor."""
     if state.schedule_end is not None and state.step >= state.schedule_end:
         state.schedule_start = state.step
-    stated = "steps" in setup.training.model_fields_set
-    state.schedule_end = max(last_step, setup.training.steps if stated else 0)
+    state.schedule_end = max(last_step, setup.training.steps or 0)
 
 
 class Pace:
@@ -54,10 +57,9 @@ class Pace:
         self._own, training = setup.optimizer, setup.training
         self._start, self.end = state.schedule_start, state.schedule_end or 0
         steps = self.end - self._start
-        stated = "warmup_steps" in training.model_fields_set
-        warmup = training.warmup_steps if stated else int(DEFAULT_WARMUP_SHARE * steps)
-        update = {"steps": steps, "warmup_steps": min(warmup, steps - 1)}
-        self._training = training.model_copy(update=update)
+        if "warmup_steps" not in training.model_fields_set:
+            training = training.model_copy(update={"warmup_steps": None})
+        self._training = with_steps(training, steps)
         self.rows = sorted(self._start + step for step in history_steps(steps))
 
     def rate(self, done: int) -> float:

@@ -28,8 +28,9 @@ def make_optimizer(training: Training) -> keras.optimizers.Optimizer:
 
 def learning_rate(training: Training, step: int) -> float:
     """For the update that follows `step` finished ones: a linear rise, then a linear fall to 0."""
-    rising = (step + 1) / (training.warmup_steps + 1)
-    falling = (training.steps - step) / (training.steps - training.warmup_steps)
+    steps, warmup = training.steps, training.warmup_steps
+    assert steps is not None and warmup is not None
+    rising, falling = (step + 1) / (warmup + 1), (steps - step) / (steps - warmup)
     return training.learning_rate * min(rising, falling)
 
 

@@ -39,7 +39,7 @@ class Replicas:
         """Whether a device meets one of these shapes for the first time."""
         known = len(self._shapes)
         self._shapes.update(
-            (device, own.weights.shape[0], own.species.shape[0], own.first.shape[0])
+            (device, *(field.shape[0] for field in own))
             for shares in batches
             for device, own in enumerate(shares)
         )

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from potflow.config import Model, Training
+from potflow.config.effort import SETTLED, settled, with_steps
 from potflow.data.batches import Part
 from potflow.data.dress import Dress
 from potflow.files import digest
 from potflow.models.folder import read_description
 from potflow.models.potential import Potential
+from potflow.training.datasets import amount_of
 from potflow.training.pace import Goal
 from potflow.training.run_folder import RunFolder
 from potflow.training.staging import stage_cache, with_local_logs
@@ -65,10 +67,11 @@ def train_run(
     known = read_description(start.folder).dress.elements if start else []
     if validation:
         validation = validation.made_of(sorted({*dress.elements, *known}))
+    training = settled(training, amount_of(train, training))
     begun = start.digest if start else None
     name = checkpoint_name(model, training, seed, train, validation, dress, version, begun)
     title = "/".join(folder.parts[-2:])
-    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name)
+    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name, folder.parent)
     with with_local_logs(places) if training.stage_to_tmpdir else nullcontext(places) as places:
         caches = {id(part.cache): part.cache for part in (train, validation) if part}
         for cache in caches.values() if training.stage_to_tmpdir else ():
@@ -102,16 +105,17 @@ class _Recorded(Trainer):
     def finish(
         self, hardware: dict[str, str | int], start: Origin | None
     ) -> tuple[Potential, dict[str, Any]]:
-        training = self._setup.training
         with self._keeper.held():
             if not self.restore() and start:
                 self.start_from(start.folder)
+            steps = self._driver.planned_steps()
+            training = with_steps(self._setup.training, steps)
             state, potential = self._keeper.state, self._learner.new_potential()
             logging.getLogger("potflow").info(
                 f"{potential.parameter_count:,} parameters, {len(self._data['train']):,} "
-                f"structures, {hardware}; {state.step} of {training.steps} steps are done"
+                f"structures, {hardware}; {state.step} of {steps} steps are done"
             )
-            if not self._driver.why_finished(Goal(training.steps)):
+            if not self._driver.why_finished(Goal(steps)):
                 if hardware not in state.hardware:
                     state.hardware.append(hardware)
                 self.train()
@@ -119,7 +123,8 @@ class _Recorded(Trainer):
         potential.set_weights(self.best_inference_params)
         record = {name: getattr(state, name) for name in _RECORDED}
         record |= {"parameters": potential.parameter_count, "loss": loss and asdict(loss)}
-        if state.step < training.steps:
+        record["settled"] = training.model_dump(include=SETTLED)
+        if state.step < steps:
             record["stopped_as"] = reason_to_stop(state.watched_losses, training)
         if scaling := self._learner.arrays().get("scaling"):
             record["skipped_steps"] = int(scaling["skipped"])

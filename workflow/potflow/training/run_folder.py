@@ -11,11 +11,12 @@ from potflow.files import locked
 
 @dataclass
 class RunFolder:
-    """`title` starts each line of progress."""
+    """`title` starts each line of progress. `budgets` holds the steps that time budgets gave."""
 
     title: str
     checkpoints: Path
     tensorboard: Path
+    budgets: Path
     after_checkpoint: Callable[[], None] = lambda: None
     _held: bool = field(default=False, init=False)
 
@@ -23,7 +24,7 @@ class RunFolder:
     def at(cls, folder: Path) -> Self:
         # Absolute, so that a notebook may change its directory.
         folder = folder.absolute()
-        return cls(folder.name, folder / "checkpoints", folder / "tensorboard")
+        return cls(folder.name, folder / "checkpoints", folder / "tensorboard", folder)
 
     @contextmanager
     def held(self) -> Iterator[None]:

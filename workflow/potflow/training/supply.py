@@ -7,6 +7,7 @@ import numpy as np
 
 from potflow.data.batches import Batch, Batcher, Part
 from potflow.data.dress import Dress
+from potflow.data.layouts import layout_of
 from potflow.data.schedules import Shuffled
 from potflow.data.shares import room_for, shares_of
 from potflow.errors import PotflowError
@@ -29,11 +30,12 @@ class Supply:
         self._train, self._loader = data["train"], data.loader
         self._batcher = self._batcher_for(self._train)
         self._loaded_ids: dict[int, list[str]] = {}
+        layout = layout_of(setup.model.name)
         if self._loader:
-            self._room = room_for(self._train, self._loader.first_pass, team.size, steps)
+            self._room = room_for(self._train, self._loader.first_pass, team.size, steps, layout)
         else:
-            batch_size = setup.training.batch_size
-            self._order = Shuffled(self._train, batch_size, steps, setup.seed, team.size)
+            batch_size = data.batch_size
+            self._order = Shuffled(self._train, batch_size, steps, setup.seed, team.size, layout)
             self._room = self._order.room
 
     def __call__(self, number: int) -> list[Batch]:

@@ -14,6 +14,7 @@ from potflow.errors import PotflowError
 from potflow.models.adapting import adapted
 from potflow.models.network import Network
 from potflow.models.potential import Potential, Weights
+from potflow.networks import RECOMMENDED
 from potflow.structure import Structure
 from potflow.training.arguments import check_count, checked_setup
 from potflow.training.cluster import find_cluster
@@ -47,7 +48,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: str | Mapping[str, Any] | Model | type[Network] | os.PathLike[str] = "pinet",
+        model: str | Mapping[str, Any] | Model | type[Network] | os.PathLike[str] = RECOMMENDED,
         folder: Place | RunFolder | None = None,
         *,
         loss_fn: LossFn | None = None,
@@ -94,9 +95,9 @@ class Trainer:
         self._data.set_epoch_length(batches, by_task=self._driver.is_training)
 
     def train(self, *, epochs: int | None = None, steps: int | None = None) -> None:
-        """Until so many are done since the run began; by default, the trainer's `steps`."""
+        """Until so many are done since the run began; by default, as the settings say."""
         if epochs is None:
-            steps = self._setup.training.steps if steps is None else steps
+            steps = self._driver.planned_steps() if steps is None else steps
             self._driver.train(Goal(check_count("steps", steps)))
         elif steps is None:
             self._driver.train(Goal(check_count("epochs", epochs), by_epochs=True))

@@ -26,7 +26,7 @@ def request(
     # The first two only repeat `mem_mb`.
     dropped = ("mem", "mem_mib", *_FOR_TASKS)
     asked = {name: value for name, value in given.items() if name not in dropped}
-    if training and stage == "train" and not training.steps:
+    if training and stage == "train" and not training.trains:
         training = None  # it only copies a model
     asked["nodes"] = training.nodes if training and stage == "train" else 1
     _place_gpus(asked, stage, training)

@@ -28,7 +28,7 @@ def parts_of(plan: Plan, job: Job) -> dict[str, Part]:
         weights = by_file[cache.catalogue.origins] if (by_file != 1).any() else None
         if name == SOURCE:
             split = read_split(plan.splitter(job.values[0]).outputs[0])
-            if plan.config.runs[job.values[0]].training.steps:
+            if plan.config.runs[job.values[0]].training.trains:
                 check_trainable(split, maker.values[0])
             parts |= {part: Part(cache, rows, weights) for part, rows in split.items()}
         else:
@@ -42,7 +42,7 @@ def warn_about_parts(plan: Plan, job: Job, parts: Mapping[str, Part], dress: Dre
     _warn_of_unseen_elements(run, parts, dress.elements)
     _warn_of_compositions(run, parts, dress)
     held_out = {name: part for name, part in parts.items() if name != "train"}
-    if plan.config.runs[run].training.steps:
+    if plan.config.runs[run].training.trains:
         seen = parts["train"].cache.catalogue.likenesses[parts["train"].rows]
         _warn_of_leaks(run, held_out, seen, "`train`")
     earlier = plan.earlier_training(job)
@@ -56,7 +56,7 @@ def _trained_on(plan: Plan, run: str) -> NDArray[np.uint64]:
     """Empty if the run trained on nothing, or its data has been deleted since."""
     settings, split = plan.config.runs[run], plan.splitter(run).outputs[0]
     structures = Job("decode", (settings.dataset, SOURCE)).path(layout.STRUCTURES)
-    if not (settings.training.steps and split.exists() and structures.exists()):
+    if not (settings.training.trains and split.exists() and structures.exists()):
         return np.empty(0, np.uint64)
     return Catalogue.load(structures).likenesses[read_split(split)["train"]]
 

@@ -38,7 +38,7 @@ def train(plan: Plan, job: Job, threads: int) -> dict[str, Any]:
     about = {"software": describe_software(), "settings": run.model_dump()}
     if start:
         about["start"] = {"model": start.folder.as_posix(), "digest": start.digest}
-    if start and not run.training.steps:
+    if start and not run.training.trains:
         return _take_over(start.folder, job) | about if cluster.is_chief else {}
     devices = use_devices(run.training, threads)
     hardware = describe_hardware(devices.description, devices.threads)

@@ -38,7 +38,7 @@ class Survey:
             case Phase.RUNNING:
                 assert pulse
                 where = f"SLURM job {pulse.slurm_id}" if pulse.slurm_id else f"process {pulse.pid}"
-                if job == evaluation or not self.plan.config.runs[job.values[0]].training.steps:
+                if job == evaluation or not self.plan.config.runs[job.values[0]].training.trains:
                     return Standing("evaluating", f"{where} on {pulse.host}")
                 return Standing("training", progress_of(job, self.plan, pulse))
             case Phase.RUNNING_OTHERWISE if not self._is_due(job):

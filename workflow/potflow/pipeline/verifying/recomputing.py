@@ -122,7 +122,7 @@ def _training(run: Run, parts: Mapping[str, Part]) -> Link:
     """The name of a run's checkpoints is a hash of all that it was trained from."""
     own, dress = run.config.runs[run.name], read_description(run.folder / "model").dress
     start = run.provenance.get("start", {}).get("digest")
-    if not own.training.steps:
+    if not own.training.trains:
         faults = [] if model_digest(run.folder / "model") == start else ["the model has changed"]
         return Link.judged("training", faults, "the model is the one that the run was given")
     validation = parts["validation"].made_of(dress.elements) if "validation" in parts else None

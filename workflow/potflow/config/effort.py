@@ -1,0 +1,51 @@
+"""The batch size and the steps of a run that states none. They follow from its training data."""
+
+from typing import NamedTuple
+
+from potflow.config.runs import DEFAULT_WARMUP_SHARE, Training
+
+# The rules are stated for a training part of this many atoms, or 1,000 small molecules.
+USUAL_ATOMS = 20_000
+# By whether there are forces or stress. An energy is one number, however many atoms give it.
+ATOMS_IN_A_BATCH = {True: 80, False: 300}
+ATOMS_IN_A_RUN = {True: 3e6, False: 9e6}
+FEWEST_STEPS, MOST_EPOCHS = 1000, 1000
+# What a run's record states in place of the config's own, so that it can be repeated.
+SETTLED = {"steps", "minutes", "warmup_steps", "batch_size"}
+
+
+class Amount(NamedTuple):
+    """Of a training part. `derivatives` tells whether forces or stress are trained on."""
+
+    structures: int
+    atoms: int
+    derivatives: bool
+
+
+def batch_size_for(training: Training, amount: Amount) -> int:
+    if training.batch_size:
+        return training.batch_size
+    # A longer run gains from less noise in each step.
+    atoms = ATOMS_IN_A_BATCH[amount.derivatives] * max(1, amount.atoms / USUAL_ATOMS) ** 0.15
+    return max(1, min(round(atoms * amount.structures / max(amount.atoms, 1)), amount.structures))
+
+
+def steps_for(training: Training, amount: Amount) -> int:
+    """Four times the data takes twice as long."""
+    if training.steps is not None:
+        return training.steps
+    epochs = ATOMS_IN_A_RUN[amount.derivatives] / (USUAL_ATOMS * max(amount.atoms, 1)) ** 0.5
+    batches = max(1, amount.structures / batch_size_for(training, amount))
+    return max(FEWEST_STEPS, round(int(min(epochs, MOST_EPOCHS) * batches), -2))
+
+
+def with_steps(training: Training, steps: int) -> Training:
+    warmup = training.warmup_steps
+    warmup = int(DEFAULT_WARMUP_SHARE * steps) if warmup is None else min(warmup, steps - 1)
+    return training.model_copy(update={"steps": steps, "warmup_steps": warmup, "minutes": None})
+
+
+def settled(training: Training, amount: Amount) -> Training:
+    """With a batch size, and with steps unless a time budget is to give them."""
+    training = training.model_copy(update={"batch_size": batch_size_for(training, amount)})
+    return training if training.minutes else with_steps(training, steps_for(training, amount))

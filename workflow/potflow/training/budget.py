@@ -1,0 +1,90 @@
+"""Turns a time budget into a number of steps, once."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from potflow.data.batches import Part
+from potflow.errors import PotflowError, warn
+from potflow.files import read_json, write_json
+from potflow.models.feed import made_ahead
+from potflow.training.learner import Learner
+from potflow.training.pace import rows_in
+from potflow.training.replicas import Replicas, Shares
+from potflow.training.supply import Supply
+from potflow.training.team import Team
+
+_SHARE_MEASURED, _MOST_SECONDS_MEASURED = 0.015, 30
+_STEPS_IN_A_ROUND = 20
+_FEWEST_STEPS = 20
+
+
+def stored_steps(path: Path | None, team: Team, measure: Callable[[], int]) -> int:
+    """Every process must call this. Of seeds that measure at once, the first to end sets all."""
+    keeps = path if team.cluster.is_chief else None
+    steps = _read(keeps) if keeps and keeps.exists() else 0
+    if not (steps := int(team.from_chief(str(steps).encode()))):
+        steps = measure()
+        if keeps:
+            own = keeps.with_name(f".{keeps.name}.{os.uname().nodename}.{os.getpid()}")
+            write_json(own, {"steps": steps})
+            with suppress(FileExistsError):
+                try:
+                    keeps.hardlink_to(own)
+                except PermissionError:  # a file system without links
+                    own.replace(keeps)
+            own.unlink(missing_ok=True)
+            steps = _read(keeps)
+    return int(team.from_chief(str(steps).encode()))
+
+
+def _read(path: Path) -> int:
+    with suppress(PotflowError, TypeError, KeyError):
+        if type(steps := read_json(path)["steps"]) is int and steps > 0:
+            return steps
+    raise PotflowError(f"{path}: damaged. Delete it, and the steps are measured again.")
+
+
+def measured_steps(
+    minutes: float, supply: Supply, learner: Learner, validation: Part | None, team: Team
+) -> int:
+    """How many fit, beside compiling, validating and this trial, which leaves no trace."""
+    start, replicas = time.perf_counter(), learner.replicas
+    before, wanted = replicas.arrays(), min(_SHARE_MEASURED * 60 * minutes, _MOST_SECONDS_MEASURED)
+    seconds = steps = 0.0
+    with closing(made_ahead(supply, range(1 << 40), replicas.spec)) as feed:
+        while seconds < wanted:
+            # The mean over the processes, so that all end after the same round.
+            own = team.sum(_round(replicas, feed)) / team.cluster.size
+            seconds, steps = seconds + own[0], steps + own[1]
+    replicas.assign(before)
+    validating = 0.0
+    for part in [validation, validation] if validation else ():  # the first time, it compiles
+        began = time.perf_counter()
+        learner.validate(part)
+        validating = time.perf_counter() - began
+    left, step = 60 * minutes - (time.perf_counter() - start), seconds / steps
+    fitting = int((left - validating * rows_in(max(1, int(left / step)))) / step)
+    if fitting < _FEWEST_STEPS:
+        warn(
+            f"`minutes: {minutes:g}` leaves no time beside compiling and validating, so the run "
+            f"takes {_FEWEST_STEPS} steps. Give it more."
+        )
+    return max(fitting, _FEWEST_STEPS)
+
+
+def _round(replicas: Replicas, feed: Iterator[Shares]) -> np.ndarray:
+    """The seconds and the number of its steps that compiled nothing."""
+    total, last = np.zeros(2), time.perf_counter()
+    for shares in islice(feed, _STEPS_IN_A_ROUND):
+        compiling = replicas.must_compile([shares])
+        replicas.run([shares], [0.0], [0.0])
+        now = time.perf_counter()
+        total += (0, 0) if compiling else (now - last, 1)
+        last = now
+    return total
