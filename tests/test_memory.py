@@ -1,5 +1,8 @@
 """The cache is held in memory only where it fits, and gives the same records either way."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,9 @@ from potflow import allocation
 from potflow.data import cache as module
 from potflow.data.batches import Part
 from potflow.data.schedules import Shuffled
+from potflow.models.feed import Feed
 from samples import cache_of, molecules
+from toy import DRESS
 
 
 @pytest.fixture
@@ -90,3 +95,13 @@ def test_every_batch_of_a_sorted_source_draws_on_all_of_it_and_each_epoch_anew(c
     first, second = batches.reshape(2, 200)
     assert sorted(first) == sorted(second) == list(range(200))
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.25
+
+
+def test_feed_lets_go_of_its_data_when_it_ends(cache):
+    """It holds a number for every structure of the cache."""
+    feed = Feed(Shuffled(Part(cache, np.arange(4)), 2, steps=3, seed=0), DRESS)
+    assert len(list(feed.batches())) == 3
+    kept = weakref.ref(feed)
+    del feed
+    gc.collect()
+    assert kept() is None

@@ -1,5 +1,6 @@
 """The memory, cores and GPUs that this job was given: on a cluster, far less than the node has."""
 
+import ctypes
 import math
 import os
 import re
@@ -21,6 +22,12 @@ def spare_memory() -> int:
     used = psutil.Process().memory_info().rss
     limits = [*_cgroup_limits(), *_slurm_limits()]
     return max(0, min([psutil.virtual_memory().available, *(limit - used for limit in limits)]))
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread. After XLA, it is hundreds of MB."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cores() -> int:

@@ -41,7 +41,10 @@ class Feed:
     def batches(self, start: int = 0) -> Generator[Batch, None, None]:
         """Batches from number `start` on. None before it is read."""
         numbers = range(start, len(self.schedule))
-        return made_ahead(lambda n: self._batcher(*self.schedule[n]), numbers, self._spec)
+        return made_ahead(self.arrays, numbers, self._spec)
+
+    def arrays(self, number: int) -> Batch:
+        return self._batcher(*self.schedule[number])
 
 
 def made_ahead(
@@ -53,10 +56,12 @@ def made_ahead(
     """`make(n)` for each number, with its arrays as the tensors of `spec`."""
     specs = tf.nest.flatten(spec)
     failures: dict[int, Exception] = {}
+    # TensorFlow keeps `arrays` for good, and would keep with it all the data that `make` holds.
+    lent = [make]
 
     def arrays(number: int) -> list[Any]:
         try:
-            return list(tf.nest.flatten(make(int(number))))
+            return list(tf.nest.flatten(lent[0](int(number))))
         except Exception as error:
             # Raised here, TensorFlow would print its traceback, and pass on only its text.
             failures[int(number)] = error
@@ -70,7 +75,10 @@ def made_ahead(
         return tf.nest.pack_sequence_as(spec, made)
 
     dataset = tf.data.Dataset.range(numbers.start, numbers.stop).map(tensors).prefetch(ahead)
-    for number, made in zip(numbers, dataset, strict=True):
-        if number in failures:
-            raise failures.pop(number)
-        yield made
+    try:
+        for number, made in zip(numbers, dataset, strict=True):
+            if number in failures:
+                raise failures.pop(number)
+            yield made
+    finally:
+        lent.clear()

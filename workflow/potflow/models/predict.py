@@ -38,8 +38,10 @@ class Predictor:
 
     def batches(self, feed: Feed) -> Iterator[tuple[Batch, Prediction]]:
         """Each batch of the feed with its prediction, both padded, as NumPy arrays."""
-        for batch in feed.batches():
+        # Not through tf.data, which keeps megabytes of each pipeline, and so of each validation.
+        for batch in map(feed.arrays, range(len(feed.schedule))):
             with enough_memory("a batch of predictions", IN_PREDICTION):
-                both = (batch, self.predict(batch))
-                both = tf.nest.map_structure(lambda t: t if t is None else t.numpy(), both)
-            yield both
+                predicted = Prediction(
+                    *(t if t is None else t.numpy() for t in self.predict(batch))
+                )
+            yield batch, predicted

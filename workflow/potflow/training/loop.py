@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
+from potflow.allocation import release_freed_memory
 from potflow.errors import PotflowError, warn
 from potflow.models.feed import PREFETCH_BATCHES, made_ahead
 from potflow.training.arguments import Setup
@@ -108,7 +109,7 @@ class Loop:
             state.epoch, state.epoch_start = state.epoch + 1, state.step
         if epoch_ends if self.goal.by_epochs else state.step == self._next_row(state.step - 1):
             compiling = self._validation and not self.learner.has_validated
-            with state.timing("compiling" if compiling else "validating"):
+            with self._timed("validating", bool(compiling)):
                 self.progress.record(add_row(self.keeper, self.learner, self._validation, rate))
         self.tasks.run("post_batch", Update(ids, loss, norm))
         if epoch_ends:
@@ -142,7 +143,7 @@ class Loop:
         compiling = replicas.must_compile(batches)
         for number in numbers:
             self.debugger.before_step(number + 1)
-        with state.timing("compiling" if compiling else "computing"):
+        with self._timed("computing", compiling):
             results, told = replicas.run(batches, rates, decays, self.signals.caught is not None)
         for loss, norm in results.tolist():
             if not np.isfinite([loss, norm]).all():
@@ -155,6 +156,15 @@ class Loop:
         alone = self.team.cluster.size == 1
         self.interrupted = self.signals.caught is not None if alone else told
         return rates[-1], loss, norm
+
+    @contextmanager
+    def _timed(self, activity: str, compiling: bool) -> Iterator[None]:
+        if compiling:
+            release_freed_memory()
+        with self._state.timing("compiling" if compiling else activity):
+            yield
+        if compiling:
+            release_freed_memory()
 
     def _diverged(self, loss: float) -> PotflowError:
         step, what = self._state.step, "gradient" if np.isfinite(loss) else "loss"
