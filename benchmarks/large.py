@@ -100,7 +100,9 @@ def step_rates(results: Path) -> Iterator[Row]:
     if not in_memory.cache.in_memory:
         raise SystemExit("this machine cannot hold the cache in memory, to compare with")
     loss = Loss.of(on_disk, training)
-    potential = recipe.untrained_potential(Model(name="pinet"), dress, loss.output_scale(on_disk, dress), 0)
+    potential = recipe.untrained_potential(
+        Model(name="pinet"), dress, loss.output_scale(on_disk, dress), 0
+    )
     step = Step(potential, loss, recipe.make_optimizer(training))
     epoch = len(rows) / BATCH_SIZE
     steps = int((TURNS + 2) * epoch)

@@ -24,7 +24,12 @@ def step_rates(train: Part, dress: Dress, training: Training) -> tuple[float, fl
     batches = list(islice(Feed(schedule, dress).batches(), _STEPS_PER_ROUND))
     loss = Loss.of(train, training)
     steps = [
-        Step(Potential(Model(name="pinet"), dress, loss.size), loss, make_optimizer(training), compiled)
+        Step(
+            Potential(Model(name="pinet"), dress, loss.size),
+            loss,
+            make_optimizer(training),
+            compiled,
+        )
         for compiled in (True, False)
     ]
 

@@ -94,7 +94,11 @@ SECTIONS: dict[type[BaseModel], tuple[str, str]] = {
         "`energies`. `source` and `energies` imply their origin. See [the dress](data.md#dress).",
     ),
     Run: ("## A run", ""),
-    Model: ("### `model`", "A network takes only the keys that it has a default for. [networks.md](networks.md) has the\n" "equations."),
+    Model: (
+        "### `model`",
+        "A network takes only the keys that it has a default for. [networks.md](networks.md) has the\n"
+        "equations.",
+    ),
     Training: (
         "### `training`",
         "A key marked † may change while a run is under way, and a change to it trains nothing\n"

@@ -81,5 +81,7 @@ def batch_of(frames, potential, spare=(0, 0, 0), reach=None):
     items = [(s, find_pairs(s, reach or cutoff)) for s in map(structure_of, frames)]
     geometry, widest = _joined(items), max(most_neighbours(pairs.atoms) for _, pairs in items)
     least = (len(geometry.atoms), len(geometry.numbers) + 1, len(geometry.ends))
-    shape = Shape(*np.add(least, spare), max(widest, 1) + spare[0] if potential.layout is TABLE else 0)
+    shape = Shape(
+        *np.add(least, spare), max(widest, 1) + spare[0] if potential.layout is TABLE else 0
+    )
     return unlabelled_batch(geometry, potential.dress.elements, cutoff, shape, potential.dtype)

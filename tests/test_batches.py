@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 from potflow.data import schedules
 from potflow.data.batches import Batcher, Part
-from potflow.data.layouts import Shape
 from potflow.data.dress import Dress
+from potflow.data.layouts import Shape
 from potflow.data.schedules import Packed, Shuffled
 from potflow.errors import PotflowError
 from samples import cache_of, crystals, labelled, molecules

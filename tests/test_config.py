@@ -81,7 +81,11 @@ def test_each_form_of_the_dress_is_understood_and_reads_back_as_itself(setting, 
 def test_pinet2_has_defaults_of_its_own_which_a_setting_replaces_and_a_blank_does_not():
     resolved = config(run="model: {name: PiNet2, rank: 5, basis: , gamma: }")
     model = resolved.runs["r"].model
-    expected = Model(name="pinet").model_dump() | NETWORKS["pinet2"].defaults | {"name": "pinet2", "rank": 5}
+    expected = (
+        Model(name="pinet").model_dump()
+        | NETWORKS["pinet2"].defaults
+        | {"name": "pinet2", "rank": 5}
+    )
     assert model.model_dump() == expected
     assert (Model(name="pinet2").rank, Model(name="pinet").rank) == (3, None)
     assert model.basis != Model(name="pinet").basis

@@ -155,7 +155,9 @@ def test_readme_takes_own_frames_to_molecular_dynamics(tmp_path):
     write_copper(tmp_path / "frames.xyz", 20, seed=0)
     (config,), (script,) = blocks("README.md", "yaml"), blocks("README.md", "python")
     assert len([line for line in script.splitlines() if line]) < 10
-    (tmp_path / "config.yaml").write_text(shortened(config, "minutes: 5", "steps: 60, batch_size: 4"))
+    (tmp_path / "config.yaml").write_text(
+        shortened(config, "minutes: 5", "steps: 60, batch_size: 4")
+    )
     (tmp_path / "md.py").write_text(shortened(script, "run(2000)", "run(20)"))
     for words in ["-m", "potflow", "run", "config.yaml"], ["md.py"]:
         done = subprocess.run(

@@ -1,6 +1,7 @@
 """Steps and batch size that follow from the data, or from a time budget."""
 
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -102,6 +103,8 @@ def test_resolved_config_of_a_budget_names_the_network_and_steps_and_repeats_the
     assert run["model"]["name"] == "facet1" and "minutes" not in run["training"]
     assert run["training"]["steps"] == json.loads(stored.read_text())["steps"]
     assert run["training"]["batch_size"] > 1
+    status, text = first.call([sys.executable, "-m", "potflow", "verify", "results"])
+    assert status == 0 and "trained on that split" in text, text
     again = Project(tmp_path / "again")
     again.extra = resolved
     again.run()

@@ -38,7 +38,10 @@ def gaunt():
     """The mean of three harmonics over the sphere, on another grid than the network's."""
     (heights, weights), turns = leggauss(8), np.arange(16) * np.pi / 8
     z, angle = (grid.ravel() for grid in np.meshgrid(heights, turns, indexing="ij"))
-    y = spherical(np.column_stack([np.cos(angle), np.sin(angle), z / np.sqrt(1 - z**2)]) * np.sqrt(1 - z**2)[:, None])
+    y = spherical(
+        np.column_stack([np.cos(angle), np.sin(angle), z / np.sqrt(1 - z**2)])
+        * np.sqrt(1 - z**2)[:, None]
+    )
     return np.einsum("g,ga,gb,gc->abc", np.repeat(weights, 16) / 32, y, y, y)
 
 
@@ -54,8 +57,10 @@ def by_equations(potential, atoms):
     summed, y = np.eye(len(atoms))[:, i], spherical(d / r[:, None])
     envelope = (1 - (r / settings.cutoff) ** 4) ** 2
     w = envelope / np.sqrt(1 + summed @ envelope)[i]
-    centres, spacing = np.linspace(0.5, settings.cutoff, settings.n_basis, retstep=True)
-    basis = np.exp(-(((r[:, None] - centres) / (1.3 * spacing)) ** 2))
+    centres, spacing = np.linspace(
+        *np.log([1.7, 1 + settings.cutoff]), settings.n_basis, retstep=True
+    )
+    basis = np.exp(-(((np.log(1 + r[:, None]) - centres) / (1.3 * spacing)) ** 2))
 
     def matrix(name):
         return weights[f"block{number}_{name}/kernel"]
@@ -115,7 +120,12 @@ def test_core_is_that_of_zbl_up_close_and_gone_at_any_bond(label):
     frames += map(molecule, ["CO", "N2", "C2H2", "H2O"])
     core = [a.energy - b.energy for a, b in zip(label(*frames), bare(*frames), strict=True)]
     x = np.array([0.1, 0.4]) * (6**0.23 + 8**0.23) / 0.46850
-    screening = np.exp(-np.outer(x, [3.2, 0.9423, 0.4029, 0.2016])) @ [0.1818, 0.5099, 0.2802, 0.02817]
+    screening = np.exp(-np.outer(x, [3.2, 0.9423, 0.4029, 0.2016])) @ [
+        0.1818,
+        0.5099,
+        0.2802,
+        0.02817,
+    ]
     assert core[:2] == pytest.approx(14.3996 * 48 * screening / [0.1, 0.4], rel=2e-3)
     assert core[2] > 1
     assert core[3:] == pytest.approx(np.zeros(5), abs=1e-4)
@@ -133,7 +143,10 @@ def test_compiled_step_has_the_gradient_of_a_finite_difference(tmp_path):
     part = Part(cache_of(frames, tmp_path), np.arange(len(frames)))
     potential = random_potential(small("facet1", repulsion=False)).copy("float64")
     batch = Batcher(part.cache, DRESS, dtype=np.float64)(*Shuffled(part, 99, 1, 0, layout=TABLE)[0])
-    loss, start = Loss(0.7, kind="squared", forces_weight=1, stress_weight=1), potential.get_weights()
+    loss, start = (
+        Loss(0.7, kind="squared", forces_weight=1, stress_weight=1),
+        potential.get_weights(),
+    )
     Step(potential, loss, keras.optimizers.SGD()).run(batch, np.float32(1), np.float32(0))
     gradient = {name: start[name] - own for name, own in potential.get_weights().items()}
     assert [name for name, own in gradient.items() if not own.any()] == []
@@ -164,10 +177,15 @@ def test_sizes_grow_and_a_stated_setting_wins():
 def test_every_batch_has_a_table_as_wide_as_its_most_crowded_atom(tmp_path):
     frames = [crystal() * (n, 1, 1) for n in (1, 2, 90)] + [molecule("H2O"), Atoms("H")]
     part = Part(cache_of(frames, tmp_path), np.arange(len(frames)))
-    widest = [np.bincount(neighbor_list("i", a, part.cache.cutoff), minlength=1).max() for a in frames]
+    widest = [
+        np.bincount(neighbor_list("i", a, part.cache.cutoff), minlength=1).max() for a in frames
+    ]
     assert part.cache.widest.tolist() == widest
     lone = replace(part, rows=part.rows[-1:])
-    for schedule in Shuffled(part, 2, 20, 0, layout=TABLE), *(Packed(p, layout=TABLE) for p in (part, lone)):
+    for schedule in (
+        Shuffled(part, 2, 20, 0, layout=TABLE),
+        *(Packed(p, layout=TABLE) for p in (part, lone)),
+    ):
         for rows, shape in map(schedule.__getitem__, range(len(schedule))):
             batch = Batcher(part.cache, DRESS)(rows, shape)
             atoms, _ = np.nonzero(filled := batch.slots.reshape(-1, shape.width) < 2 * shape.pairs)

@@ -11,9 +11,9 @@ from ase.stress import voigt_6_to_full_3x3_stress
 
 from potflow.config import Model, Training
 from potflow.data.batches import Batcher, Part
-from potflow.data.layouts import Shape
 from potflow.data.cache import Cache, build_cache
 from potflow.data.dress import fit_dress
+from potflow.data.layouts import Shape
 from potflow.errors import PotflowError
 from potflow.models.potential import Prediction
 from potflow.models.predict import Predictor

@@ -49,7 +49,9 @@ def test_network_follows_the_equations(variant):
 
 
 def test_seed_alone_sets_the_starting_weights():
-    one, again, other = (Potential(Model(name="pinet"), DRESS, 1.0, seed).get_weights() for seed in (1, 1, 2))
+    one, again, other = (
+        Potential(Model(name="pinet"), DRESS, 1.0, seed).get_weights() for seed in (1, 1, 2)
+    )
     kernels = [name for name in one if name.endswith("kernel")]
     assert all(np.array_equal(one[name], again[name]) for name in one)
     # No layer repeats another, within a seed or across seeds.

@@ -10,15 +10,17 @@ from ase.build import molecule
 from physics import ROUNDING, batch_of, samples
 from potflow.config import Model
 from potflow.data.batches import Batcher
-from potflow.data.layouts import Shape
 from potflow.data.dress import Dress
+from potflow.data.layouts import Shape
 from potflow.errors import PotflowError
 from potflow.models.folder import FORMAT
 from potflow.models.potential import Potential
 from potflow.models.predict import Predictor
 from toy import molecules, part_of, predicted, random_potential, residual_energies, same_weights
 
-SETTINGS = Model(name="pinet", cutoff=3.3, depth=2, n_basis=3, pp_nodes=[5], pi_nodes=[4, 3], ii_nodes=[6])
+SETTINGS = Model(
+    name="pinet", cutoff=3.3, depth=2, n_basis=3, pp_nodes=[5], pi_nodes=[4, 3], ii_nodes=[6]
+)
 DRESS = Dress([1, 6, 8], [-13.6 - 1 / 3, -1029.8 - 1 / 7, -2042.6 - 1 / 9], transferable=False)
 
 

@@ -10,8 +10,8 @@ from ase.units import Hartree
 
 from potflow.config_file import check_config, read_yaml
 from potflow.data.batches import Batcher
-from potflow.data.layouts import Shape
 from potflow.data.dress import Dress
+from potflow.data.layouts import Shape
 from potflow.pipeline.layout import Job
 from potflow.pipeline.planning import make_plan
 from potflow.pipeline.stages.parts import parts_of

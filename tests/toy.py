@@ -20,7 +20,9 @@ from potflow.structure import Structure
 # As large as real total energies, so that a sum in float32 would show.
 ATOM_ENERGIES = {1: -13.613, 6: -1029.863, 7: -1485.302, 8: -2042.611, 9: -2713.484}
 DRESS = Dress(list(ATOM_ENERGIES), list(ATOM_ENERGIES.values()), transferable=True)
-TINY = Model(name="pinet", depth=1, n_basis=2, pp_nodes=[4], pi_nodes=[4], ii_nodes=[4], out_nodes=[4])
+TINY = Model(
+    name="pinet", depth=1, n_basis=2, pp_nodes=[4], pi_nodes=[4], ii_nodes=[4], out_nodes=[4]
+)
 
 
 def molecules(count: int, seed: int = 0, elements: Sequence[int] = (1, 6, 8)) -> list[Atoms]:

@@ -29,6 +29,8 @@ class Registered(NamedTuple):
     defaults: dict[str, Any]
     sizes: Mapping[str, dict[str, Any]] = MappingProxyType({})
     tabled: bool = False
+    loss: str = "huber"
+    rate_factor: float = 1.0  # on the default learning rate
 
 
 # A network never changes under its name. A better one gets the next number.
@@ -44,6 +46,8 @@ NETWORKS = {
             "large": {"channels": 48, "depth": 3},
         },
         tabled=True,
+        loss="norm",
+        rate_factor=1.5,
     ),
     "pinet": Registered("potflow.models.pinet:PiNet", {}),
     "pinet2": Registered(

@@ -107,7 +107,9 @@ class Model(Section):
         for key in sorted(self.model_fields_set - keys_of(self.name)):
             if getattr(self, key) is not None:
                 named = "name" in self.model_fields_set
-                remedy = "Remove it" if named else "Remove it, or give the `name` of another network"
+                remedy = (
+                    "Remove it" if named else "Remove it, or give the `name` of another network"
+                )
                 raise ValueError(f"{self.name} has no `{key}`. {remedy}")
         return self
 

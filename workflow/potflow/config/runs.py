@@ -25,12 +25,11 @@ from potflow.config.values import (
     Seed,
     Size,
     Weight,
-    Widths,
-    numbers_within,
     to_list,
     to_lower,
     to_number,
 )
+from potflow.networks import NETWORKS
 
 DEFAULT_LEARNING_RATES = {"soap": 6e-3, "adam": 3e-3}
 DEFAULT_WARMUP_SHARE = 0.02
@@ -77,7 +76,9 @@ class Training(Section):
     """The rate rises for these steps, then falls to zero."""
     average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
     """The share of the weights' running average that each step keeps. 0 turns averaging off."""
-    loss: Annotated[Literal["huber", "absolute", "squared"], BeforeValidator(to_lower)] = "huber"
+    loss: Annotated[Literal["norm", "huber", "absolute", "squared"], BeforeValidator(to_lower)] = (
+        "huber"
+    )
     """The function of each error in [the loss](training.md#the-loss)."""
     per_atom: StrictBool = False
     """Whether an energy error counts per atom, so that large structures do not dominate."""
@@ -247,14 +248,25 @@ class Run(Section):
             raise ValueError(f"{size} is too few structures. Write 1.0 for all of them")
         return size
 
+    def suit_training_to_network(self) -> None:
+        """Fill in the settings whose defaults depend on the network, or on there being a start."""
+        training, network = self.training, NETWORKS.get(self.model.name)
+        rate = DEFAULT_LEARNING_RATES[training.optimizer] * (network.rate_factor if network else 1)
+        defaults = {
+            "learning_rate": rate * (FINE_TUNING_SHARE if self.start_from else 1),
+            "loss": network.loss if network else Training.model_fields["loss"].default,
+        }
+        stated = training.model_fields_set
+        self.training = Training.model_construct(
+            stated, **dict(training) | {k: defaults[k] for k in defaults.keys() - stated}
+        )
+
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
         training = self.training
         if not (training.trains or self.start_from):
             raise ValueError("`steps: 0` only evaluates a model. Give `start_from`, or more steps")
-        if self.start_from and "learning_rate" not in training.model_fields_set:
-            rate = FINE_TUNING_SHARE * training.learning_rate
-            self.training = training.model_copy(update={"learning_rate": rate})
+        self.suit_training_to_network()
         return self
 
     @field_validator("seeds")

@@ -34,7 +34,13 @@ class Shuffled:
     """
 
     def __init__(
-        self, part: Part, batch_size: int, steps: int, seed: int, devices: int = 1, layout: Layout = LIST
+        self,
+        part: Part,
+        batch_size: int,
+        steps: int,
+        seed: int,
+        devices: int = 1,
+        layout: Layout = LIST,
     ) -> None:
         self.part = part
         self.batch_size = min(batch_size, len(part))

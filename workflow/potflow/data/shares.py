@@ -19,7 +19,9 @@ class Room(NamedTuple):
     layout: Layout
 
 
-def room_for(part: Part, batches: Iterable[Integers], devices: int, steps: int, layout: Layout = LIST) -> Room:
+def room_for(
+    part: Part, batches: Iterable[Integers], devices: int, steps: int, layout: Layout = LIST
+) -> Room:
     """For a run of `steps` batches that are like these."""
     shares = [
         (len(rows), *part.size_of(rows, layout))

@@ -87,7 +87,10 @@ def _slots(pairs: Pairs, atoms: tf.Tensor) -> tf.Tensor:
     numbers = tf.concat([tf.range(count), count + 1 + tf.range(count)], axis=0)
     order = tf.argsort(centres, stable=True)
     rows = tf.RaggedTensor.from_value_rowids(
-        tf.gather(numbers, order), tf.gather(centres, order), tf.cast(atoms + 1, tf.int64), validate=False
+        tf.gather(numbers, order),
+        tf.gather(centres, order),
+        tf.cast(atoms + 1, tf.int64),
+        validate=False,
     )
     # One empty column more, so that a table has a width even when no atom has a neighbour.
     empty = 2 * (count + 1)

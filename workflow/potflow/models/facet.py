@@ -19,7 +19,7 @@ from potflow.models.table import Table
 
 # A neighbour sends so many channels whole, and each arrives under so many weights.
 SENT_CHANNELS, HEADS = 8, 4
-FIRST_CENTRE = 0.5  # Å
+FIRST_CENTRE = 0.7  # Å
 GAUSSIAN_WIDTH = 1.3  # in spacings
 
 
@@ -42,13 +42,19 @@ def surroundings(table: Table, kinds: tf.Tensor, settings: Model) -> Surrounding
     share = tf.square(tf.minimum(distances / settings.cutoff, 1.0))
     envelope = tf.square(1 - share * share)
     weights = envelope * tf.math.rsqrt(1 + tf.reduce_sum(envelope, axis=1, keepdims=True))
-    centres = np.linspace(FIRST_CENTRE, settings.cutoff, settings.n_basis, dtype=x.dtype.name)
-    width = GAUSSIAN_WIDTH * (settings.cutoff - FIRST_CENTRE) / max(settings.n_basis - 1, 1)
-    gaussians = tf.exp(-tf.square((tf.reshape(distances, (-1, 1)) - centres) / width))
+    gaussians = _gaussians(tf.reshape(distances, (-1, 1)), settings)
     own = _in_each_place(kinds, tf.shape(x)[1])
     features = tf.concat([gaussians, own, table.flipped(own)], axis=1)
     directions = tf.stack(harmonics(x / distances, y / distances, z / distances), axis=1)
     return Surroundings(table, features, weights, directions)
+
+
+def _gaussians(distances: tf.Tensor, settings: Model) -> tf.Tensor:
+    """Evenly spaced in log(1 + r), and so finest at the lengths of bonds."""
+    first, last = math.log1p(min(FIRST_CENTRE, settings.cutoff / 2)), math.log1p(settings.cutoff)
+    centres = np.linspace(first, last, settings.n_basis, dtype=distances.dtype.name)
+    width = GAUSSIAN_WIDTH * (last - first) / max(settings.n_basis - 1, 1)
+    return tf.exp(-tf.square((tf.math.log(1 + distances) - centres) / width))
 
 
 def _in_each_place(of_atoms: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
@@ -123,7 +129,9 @@ class Exchange(keras.layers.Layer):
         sent = tf.reshape(tf.transpose(self.sent(tensor), (1, 0, 2)), (-1, 9 * SENT_CHANNELS))
         sent = around.rows(flipped(_in_each_place(sent, width)))
         heads = around.rows(self.heads(pairs)) * around.weights[:, :, None]
-        arrived = tf.reshape(tf.matmul(heads, sent, transpose_a=True), (-1, HEADS, 9, SENT_CHANNELS))
+        arrived = tf.reshape(
+            tf.matmul(heads, sent, transpose_a=True), (-1, HEADS, 9, SENT_CHANNELS)
+        )
         arrived = tf.reshape(tf.transpose(arrived, (2, 0, 1, 3)), (9, -1, HEADS * SENT_CHANNELS))
         return tf.concat([_density(around, pairs), arrived], axis=2)
 
@@ -174,7 +182,9 @@ class Block(keras.layers.Layer):
         scalars += self.scalars(hidden)
         tensor = left * (1 + self.gates(hidden))
         squares = tf.reduce_mean(tf.reduce_mean(tf.square(tensor), 0), 1, keepdims=True)
-        tensor = tensor * tf.math.rsqrt(1 + squares) + tf.pad(scalars[None], [[0, 8], [0, 0], [0, 0]])
+        tensor = tensor * tf.math.rsqrt(1 + squares) + tf.pad(
+            scalars[None], [[0, 8], [0, 0], [0, 0]]
+        )
         return self.energy(hidden)[:, 0], scalars, tensor
 
 

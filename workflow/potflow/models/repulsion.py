@@ -36,7 +36,9 @@ def repulsion(graph: Graph, elements: Sequence[int], cutoff: float) -> tf.Tensor
         tf.gather(tf.constant(own.ravel(), graph.vectors.dtype), kinds) for own in by_kind
     )
     distances = tf.norm(graph.vectors[:half], axis=1)
-    screening = tf.add_n([weight * tf.exp(-rate * decay * distances) for weight, rate in _SCREENING])
+    screening = tf.add_n(
+        [weight * tf.exp(-rate * decay * distances) for weight, rate in _SCREENING]
+    )
     share = tf.square(tf.square(tf.minimum(distances / reach, 1.0)))
     fading = 1 - share * share
     energies = strength * screening / distances * fading * fading * fading

@@ -29,8 +29,8 @@ def provenance_of(plan: Plan, job: Job, hardware: Mapping[str, Any]) -> dict[str
     dataset = plan.config.runs[name].dataset
     record = outcome_of(Job("train", job.values))
     run = record.pop("settings")
-    if minutes := run["training"].get("minutes"):
-        record["budget_minutes"] = minutes
+    if run["training"].get("minutes"):
+        record["budget"] = {key: run["training"][key] for key in SETTLED - {"batch_size"}}
     run["training"] |= record.pop("settled", {})
     # The last bits of a model depend on these, so a repeat must state them.
     if record["hardware"]:

@@ -29,6 +29,7 @@ def settle_networks(config: Config) -> dict[str, str]:
         if run.start_from:
             _check_stated(run, network, name)
             run.model = network
+            run.suit_training_to_network()
     return digests
 
 

@@ -16,6 +16,8 @@ from potflow.structure import Integers
 # Where Huber's loss turns linear, in units of each label's size.
 HUBER_WIDTH_OF_ENERGIES_ALONE = 0.2
 HUBER_WIDTH = 0.3
+# Where the norm's tip is rounded off, likewise.
+NORM_WIDTH = 0.02
 # What `energy_weight: 1` means beside forces or stress. More made both errors larger.
 ENERGY_SHARE = 0.3
 _SMALLEST_ENERGY = 1e-4  # eV, for data that the dress fits exactly
@@ -120,7 +122,7 @@ class Loss:
             terms.append(weight * self._summed(energies, batch.energies, sizes, batch.weights))
         if self.forces_weight:
             of_atoms = tf.gather(tf.pad(batch.weights, [[0, 1]]), batch.owners)[:, None]
-            summed = self._summed(predicted.forces, batch.forces, self.size, of_atoms)
+            summed = self._summed(predicted.forces, batch.forces, self.size, of_atoms, vectors=True)
             terms.append(self.forces_weight * summed / (3 * self.atoms))
         if self.stress_weight:
             # The virial per atom: unlike the stress, it does not shrink with a slab's vacuum.
@@ -130,13 +132,25 @@ class Loss:
         return tf.add_n(terms)
 
     def _summed(
-        self, predicted: tf.Tensor, labels: tf.Tensor, sizes: tf.Tensor, weights: tf.Tensor
+        self,
+        predicted: tf.Tensor,
+        labels: tf.Tensor,
+        sizes: tf.Tensor,
+        weights: tf.Tensor,
+        vectors: bool = False,
     ) -> tf.Tensor:
         # A NaN label must not be used at all: its product with 0 would spoil the gradient.
         known, zero = ~tf.math.is_nan(labels), tf.zeros([], labels.dtype)
         errors = tf.where(known, predicted - tf.where(known, labels, zero), zero) / sizes
         if self.kind == "squared":
             return tf.reduce_sum(weights * tf.square(errors))
+        if self.kind == "norm":
+            squares, count = tf.square(errors), 1
+            if vectors:
+                squares, count = tf.reduce_mean(squares, axis=1, keepdims=True), 3
+            # √(x² + w²) − w, in a form that is exactly 0 for padding.
+            lengths = squares / (tf.sqrt(squares + NORM_WIDTH**2) + NORM_WIDTH)
+            return count * tf.reduce_sum(weights * lengths)
         errors = tf.abs(errors)
         if self.kind == "absolute":
             return tf.reduce_sum(weights * errors)

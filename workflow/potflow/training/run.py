@@ -71,7 +71,9 @@ def train_run(
     begun = start.digest if start else None
     name = checkpoint_name(model, training, seed, train, validation, dress, version, begun)
     title = "/".join(folder.parts[-2:])
-    places = RunFolder(title, folder / "checkpoints" / name, folder / "tensorboard" / name, folder.parent)
+    places = RunFolder(
+        title, folder / "checkpoints" / name, folder / "tensorboard" / name, folder.parent
+    )
     with with_local_logs(places) if training.stage_to_tmpdir else nullcontext(places) as places:
         caches = {id(part.cache): part.cache for part in (train, validation) if part}
         for cache in caches.values() if training.stage_to_tmpdir else ():

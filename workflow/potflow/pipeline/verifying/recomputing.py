@@ -133,8 +133,11 @@ def _training(run: Run, parts: Mapping[str, Part]) -> Link:
         dress = Dress.from_json(read_result(run.results / path))
     version = run.provenance.get("stages", {}).get("train", _FIRST_TRAINING_VERSION)
     seed = run.provenance["seed"]
+    training = own.training
+    if budget := run.provenance.get("budget"):
+        training = training.model_copy(update=budget)
     name = checkpoint_name(
-        own.model, own.training, seed, parts["train"], validation, dress, version, start
+        own.model, training, seed, parts["train"], validation, dress, version, start
     )
     same = name == run.provenance["checkpoints"]
     faults = [] if same else ["it was trained on other data, or with other settings or code"]
