@@ -11,6 +11,7 @@ from potflow.models.feed import batch_spec
 from potflow.models.memory import IN_TRAINING, enough_memory
 from potflow.models.network import named_weights
 from potflow.structure import Floats
+from potflow.training.borrowing import with_local_variables
 from potflow.training.checkpoints import Arrays
 from potflow.training.step import Step
 from potflow.training.team import Team
@@ -28,6 +29,7 @@ class Replicas:
         for device in team.devices:
             with tf.device(device):
                 self.steps.append(make_step())
+        self._shares: list[Callable[[Batch], tf.Tensor]] = []
         self._shapes: set[tuple[int, ...]] = set()
         self.spec = [batch_spec(self.steps[0].potential.dtype)] * len(self.steps)
         bounds = tf.TensorSpec([len(self.steps), None, len(Batch._fields)], tf.int32)
@@ -61,6 +63,11 @@ class Replicas:
                 with tf.device(self._team.devices[0]):
                     numbers = np.float32(rates[0]), np.float32(decays[0])
                     return self.steps[0].run(batches[0][0], *numbers).numpy()[None], flag
+            if self._team.size > 1 and not self._shares:
+                self._shares = [
+                    with_local_variables(step.share, device) if step.compiled else step.share
+                    for step, device in zip(self.steps, self._team.devices, strict=True)
+                ]
             with self._team.losses_named():
                 schedule = np.array([rates, decays], np.float32)
                 results = self._run_many(*self._packed(batches), *schedule, flag).numpy()
@@ -124,10 +131,10 @@ class Replicas:
             with tf.device(devices[0]):
                 return tf.concat([self.steps[0].run(batch(0), rate, decay), flag], axis=0)
         shares, results = [], []
-        for number, step in enumerate(self.steps):
+        for number, share in enumerate(self._shares):
             with tf.device(devices[number]):
                 # The flag travels with the gradient, so that all processes see it at one step.
-                shares.append(tf.concat([step.share(batch(number)), flag], axis=0))
+                shares.append(tf.concat([share(batch(number)), flag], axis=0))
         sums = self._team.all_reduce(shares)
         for device, step, summed in zip(devices, self.steps, sums, strict=True):
             with tf.device(device):

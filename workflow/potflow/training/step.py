@@ -35,7 +35,7 @@ class Step:
         frozen: Sequence[str] = (),
     ) -> None:
         self.potential, self.loss, self.optimizer = potential, loss, optimizer
-        self._penalty = penalty
+        self.compiled, self._penalty = compiled, penalty
         # It is validated as it will be saved.
         self.average = potential.copy(full_precision(potential.precision))
         for own in potential, self.average:
