@@ -111,10 +111,17 @@ SECTIONS: dict[type[BaseModel], tuple[str, str]] = {
 }
 
 _RATES = ", ".join(f"{rate} with `{name}`" for name, rate in DEFAULT_LEARNING_RATES.items())
+_FACTORS = ", ".join(
+    f"{own.rate_factor} times that for `{name}`"
+    for name, own in NETWORKS.items()
+    if own.rate_factor != 1
+)
 _DEPENDENT_DEFAULTS: dict[tuple[type, str], str] = {
     (Config, "runs"): "one for each dataset, under its name",
     (Run, "seeds"): f"`{Run(dataset='any').seeds}`, or those of the run that it starts from",
-    (Training, "learning_rate"): f"{_RATES}; {FINE_TUNING_SHARE:.0%} of that with `start_from`",
+    (Training, "loss"): ", ".join(f"`{own.loss}` for `{name}`" for name, own in NETWORKS.items()),
+    (Training, "learning_rate"): f"{_RATES}; {_FACTORS}; "
+    f"{FINE_TUNING_SHARE:.0%} of that with `start_from`",
     (Training, "steps"): "[from the data](training.md#steps-and-batch-size)",
     (Training, "batch_size"): "[from the data](training.md#steps-and-batch-size)",
     (Training, "warmup_steps"): f"{DEFAULT_WARMUP_SHARE:.0%} of `steps`",

@@ -60,6 +60,7 @@ def by_formula(loss, predicted):
     penalty = {
         "squared": np.square,
         "absolute": np.abs,
+        "norm": lambda x: np.hypot(x, losses.NORM_WIDTH) - losses.NORM_WIDTH,
         "huber": lambda x: np.where(abs(x) < width, x**2 / (2 * width), abs(x) - width / 2),
     }[loss.kind]
     total, start = 0.0, 0
@@ -73,6 +74,8 @@ def by_formula(loss, predicted):
             total += share * loss.energy_weight * penalty(error / loss.size)
         if "forces" in labels:
             errors = predicted.forces[start : start + n] - labels["forces"]
+            if loss.kind == "norm":
+                errors = np.linalg.norm(errors, axis=1).repeat(3) / np.sqrt(3)
             total += loss.forces_weight * penalty(errors / loss.size).sum() / (3 * loss.atoms)
         if "stress" in labels:
             errors = (predicted.virials[row] + atoms.get_volume() * labels["stress"]) / n
@@ -86,7 +89,7 @@ def gradient_of(potential, loss, batch):
     return float(value), np.concatenate([np.ravel(gradient) for gradient in gradients])
 
 
-@pytest.mark.parametrize("kind", ["huber", "absolute", "squared"])
+@pytest.mark.parametrize("kind", ["norm", "huber", "absolute", "squared"])
 @pytest.mark.parametrize("per_atom", [False, True])
 @pytest.mark.parametrize("loss", [LOSS, *map(only, LABELS)], ids=["all", *LABELS])
 def test_loss_follows_its_formula(batcher, loss, kind, per_atom):
