@@ -23,11 +23,16 @@ def refusal(function, *arguments, **options):
     return str(caught.value)
 
 
-def test_a_source_alone_gives_a_run_of_pinns_default_network():
+def test_a_source_alone_gives_a_run_of_the_recommended_network():
     resolved = check_config({"datasets": {"water": {"source": "a.xyz"}}}, "my.yaml")
     run = resolved.runs["water"]
     assert (run.dataset, run.seeds, run.training.optimizer) == ("water", [0], "soap")
-    assert (run.model.cutoff, run.model.depth, run.model.pp_nodes) == (4.0, 4, [16, 16])
+    assert run.model_dump()["model"]["name"] == "facet1" and run.training.loss == "norm"
+
+
+def test_pinet_alone_is_pinns_default_network():
+    model = Model(name="pinet")
+    assert (model.cutoff, model.depth, model.pp_nodes) == (4.0, 4, [16, 16])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +137,7 @@ def test_where_and_how_safely_a_run_trains_is_no_part_of_its_recipe():
         ("", "training: {cutoff: 5}", "`cutoff` belongs under runs.<name>.model."),
         ("", "steps: 5", "`steps` belongs under runs.<name>.training."),
         ("energy: U0", "", "under datasets.<name>.keys or datasets.<name>.units."),
-        ("", "model: {zzz: 1}", "The keys here are: name, cutoff"),
+        ("", "model: {zzz: 1}", "The keys here are: name, size"),
         ("", "model: {7: 1}", "runs.r.model.7: unknown key"),
         ("", "model: {name: pinet2, cutof: }", "model.cutof: unknown key. Did you mean `cutoff`?"),
         ("dress: {sorce: a.xyz}", "", "Did you mean `source`?"),
@@ -200,10 +205,12 @@ def test_a_refusal_names_a_dataset_whose_name_is_a_number():
         ("dress: {H: .nan}", "", "dress.energies.H"),
         ("dress: atoms.xyz", "", "`{source: atoms.xyz}`"),
         ("dress: mean", "", "'isolated_atoms' or 'given'"),
-        ("", "model: {rank: 3}", "pinet has no `rank`"),
+        ("", "model: {name: pinet, rank: 3}", "pinet has no `rank`"),
+        ("", "model: {name: pinet2, size: small}", "pinet2 has no `size`"),
+        ("", "model: {pp_nodes: [8]}", "facet1 has no `pp_nodes`. Remove it, or give the `name`"),
         ("", "model: {name: pinet2, rank: 4}", "expected 3 or 5"),
         ("", "model: {name: pinet2, options: {a: 1}}", "pinet2 has no `options`"),
-        ("", "model: {name: pinet3}", "expected pinet, pinet2"),
+        ("", "model: {name: pinet3}", "expected facet1, pinet, pinet2"),
         ("", "training: {loss: l1}", "'huber', 'absolute' or 'squared'"),
         ("", "training: {forces_weight: -1}", "training.forces_weight"),
         ("", "training: {energy_weight: 0, forces_weight: 0, stress_weight: 0}", "weight of 0"),

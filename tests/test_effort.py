@@ -86,9 +86,9 @@ def test_budget_becomes_steps_once_and_trains_as_those_steps_do(tmp_path, clock)
         trainer(tmp_path, minutes=1, **settings).train()
 
 
-def test_budget_that_start_up_uses_up_warns(clock, capsys):
+def test_budget_that_start_up_uses_up_warns(clock, caplog):
     assert trainer(minutes=0.1, debug={"eager": True})._driver.planned_steps() == 20
-    assert "warning: `minutes: 0.1` leaves no time" in capsys.readouterr().err
+    assert "`minutes: 0.1` leaves no time" in caplog.text
 
 
 @pytest.mark.slow

@@ -137,6 +137,7 @@ def test_no_random_network_lets_two_atoms_fall_together(label):
     assert all(found.forces[-1, 2] > 10 for found in label(*frames))
 
 
+@pytest.mark.slow
 def test_compiled_step_has_the_gradient_of_a_finite_difference(tmp_path):
     """A force loss passes through the flip's own gradient, and through the gradient of that."""
     frames = crystals(dress_of)

@@ -20,7 +20,9 @@ ATOMS = {
 def part_with(atoms):
     """The density varies from a gas to a solid."""
     pairs = (atoms * np.random.default_rng(1).uniform(2, 30, len(atoms))).astype(int)
-    return Part(SimpleNamespace(atoms=atoms, pairs=pairs), np.arange(len(atoms)))
+    return Part(
+        SimpleNamespace(atoms=atoms, pairs=pairs, widest=2 * pairs // atoms), np.arange(len(atoms))
+    )
 
 
 @pytest.mark.parametrize("mix", ATOMS)
@@ -31,7 +33,7 @@ def test_batches_of_very_different_sizes_are_mostly_full_in_few_shapes(mix, batc
     schedule = Shuffled(part, batch_size, steps, seed=0)
     rows, shapes = zip(*(schedule[n] for n in range(steps)), strict=True)
     used = np.array([(part.atoms[r].sum() + 1, part.pairs[r].sum()) for r in rows])
-    room = np.array(shapes)[:, 1:]
+    room = np.array(shapes)[:, 1:3]
     assert (used <= room).all()
     assert used.sum() > 0.55 * room.sum()
     assert len(set(shapes)) <= 8

@@ -21,6 +21,8 @@ def plan_of(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def made(scale=1.0, forces=False, **run):
+        run["model"] = {"name": "pinet"} | run.get("model", {})
+        run["training"] = {"steps": 10_000, "batch_size": 100} | run.get("training", {})
         with (tmp_path / "source").open("wb") as sparse:
             sparse.truncate(int(86e6 * scale))
         file = InputFile(path="source", name="source", sha256="0", download=None)

@@ -36,7 +36,7 @@ def test_each_combination_is_a_run_that_is_named_by_its_values():
         "a+depth-1+learning_rate-0.02": (1, 0.02),
         "a+depth-2+learning_rate-0.001": (2, 0.001),
         "a+depth-2+learning_rate-0.02": (2, 0.02),
-        "b": (4, 0.006),
+        "b": (2, 0.009),
     }
     swept = runs["a+depth-2+learning_rate-0.001"].swept
     assert (swept.run, swept.values) == ("a", {"model.depth": 2, "training.learning_rate": 0.001})
@@ -46,8 +46,11 @@ def test_each_combination_is_a_run_that_is_named_by_its_values():
 @pytest.mark.parametrize(
     ("run", "names"),
     [
-        ({"model": {"pp_nodes": [8, 8]}}, ["a"]),
-        ({"model": {"pp_nodes": sweep([8], [8, 4])}}, ["a+pp_nodes-8", "a+pp_nodes-8x4"]),
+        ({"model": {"name": "pinet", "pp_nodes": [8, 8]}}, ["a"]),
+        (
+            {"model": {"name": "pinet", "pp_nodes": sweep([8], [8, 4])}},
+            ["a+pp_nodes-8", "a+pp_nodes-8x4"],
+        ),
         ({"training": {"per_atom": sweep(True, False)}}, ["a+per_atom-true", "a+per_atom-false"]),
         ({"training": {"patience": sweep(None, 3)}}, ["a+patience-none", "a+patience-3"]),
         ({"model": {"name": sweep("PiNet2", "my:Net")}}, ["a+name-pinet2", "a+name-my_Net"]),
@@ -66,7 +69,7 @@ def test_any_kind_of_value_names_a_folder(run, names):
 
 def test_defaults_follow_the_swept_value():
     runs = config_of(a={"training": {"optimizer": sweep("soap", "adam")}}).runs
-    assert [run.training.learning_rate for run in runs.values()] == [6e-3, 3e-3]
+    assert [run.training.learning_rate for run in runs.values()] == [9e-3, 4.5e-3]
 
 
 def test_expanded_config_reads_back_as_it_is():

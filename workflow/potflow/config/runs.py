@@ -253,7 +253,7 @@ class Run(Section):
         training, network = self.training, NETWORKS.get(self.model.name)
         rate = DEFAULT_LEARNING_RATES[training.optimizer] * (network.rate_factor if network else 1)
         defaults = {
-            "learning_rate": rate * (FINE_TUNING_SHARE if self.start_from else 1),
+            "learning_rate": round(rate * (FINE_TUNING_SHARE if self.start_from else 1), 12),
             "loss": network.loss if network else Training.model_fields["loss"].default,
         }
         stated = training.model_fields_set

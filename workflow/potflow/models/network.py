@@ -27,6 +27,15 @@ class Graph(NamedTuple):
     vectors: tf.Tensor  # (pairs, 3) from first to second, in Å
 
 
+def joined_vectors(*parts: tf.Tensor) -> tf.Tensor:
+    """A concat that is safe to gather from.
+
+    A gather's gradient is sparse. A bare concat cuts that into pieces of unknown length, for which
+    XLA gives a wrong second derivative. The reshape makes it dense first.
+    """
+    return tf.reshape(tf.concat(parts, axis=0), (-1, 3))
+
+
 class Network(keras.layers.Layer):
     """Gives each atom's energy, in units of the potential's energy scale.
 

@@ -21,7 +21,7 @@ from potflow.models.folder import (
     warn_if_code_changed,
     write_model,
 )
-from potflow.models.network import Graph, Initializers, build_network, named_weights
+from potflow.models.network import Graph, Initializers, build_network, joined_vectors, named_weights
 from potflow.models.precision import float_type, full_precision
 from potflow.models.repulsion import repulsion
 from potflow.models.table import table_of
@@ -113,7 +113,7 @@ class Potential:
             species=tf.concat([batch.species, tf.range(lone)], axis=0),
             first=tf.concat([batch.first, batch.second], axis=0),
             second=tf.concat([batch.second, batch.first], axis=0),
-            vectors=tf.concat([vectors, -vectors], axis=0),
+            vectors=joined_vectors(vectors, -vectors),
         )
         if self.layout is TABLE:
             slots = tf.reshape(batch.slots, (tf.size(batch.species), -1))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from potflow.models.network import Graph
+from potflow.models.network import Graph, joined_vectors
 
 
 class Table(NamedTuple):
@@ -32,7 +32,7 @@ def table_of(graph: Graph, slots: tf.Tensor, cutoff: float) -> Table:
     atoms, pairs = tf.size(graph.species), tf.size(graph.first)
     slots = tf.pad(slots, [[0, atoms - tf.shape(slots)[0]], [0, 0]], constant_values=pairs)
     far = tf.constant([3 * [cutoff]], graph.vectors.dtype)
-    vectors = tf.gather(tf.concat([graph.vectors, far], axis=0), slots)
+    vectors = tf.gather(joined_vectors(graph.vectors, far), slots)
     slots = tf.reshape(slots, [-1])
     places = tf.range(tf.size(slots))
     place_of_pair = tf.math.unsorted_segment_max(places, slots, pairs + 1)

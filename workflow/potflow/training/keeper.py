@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from potflow.config import Model, Training
+from potflow.config.effort import SETTLED
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError, warn
 from potflow.models.folder import Description
@@ -182,6 +183,8 @@ class Keeper:
         names = [
             n for n in ours | saved if n in Training.model_fields or (n in ours and n in saved)
         ]
+        # What is left to the data changes only with the data, which is compared too.
+        names = [n for n in names if n not in SETTLED - {"minutes"} or ours.get(n) is not None]
         changed = [name for name in names if ours.get(name) != saved.get(name)]
         if changed and self._writes:
             warn(
