@@ -31,7 +31,8 @@ from table import folders
 
 PRECISIONS = ("float64", "float32", "mixed_float16", "mixed_bfloat16")
 MODEL = Model(name="pinet2", depth=2, pi_nodes=[8])
-TRAINING = Training(steps=1000, batch_size=4, device="cpu", threads=1)
+STEPS, BATCH_SIZE = 1000, 4
+TRAINING = Training(steps=STEPS, batch_size=BATCH_SIZE, device="cpu", threads=1)
 SEEDS = (0, 1, 2)
 
 
@@ -57,8 +58,8 @@ def trained(train: Part, dress: Dress, precision: str) -> Iterator[Weights]:
         potential.set_weights(recipe.untrained_potential(MODEL, dress, 1.0, seed).get_weights())
         for variable, value in zip(state, at_first, strict=True):
             variable.assign(value)
-        schedule = Shuffled(train, TRAINING.batch_size, TRAINING.steps, seed)
-        for n in range(TRAINING.steps):
+        schedule = Shuffled(train, BATCH_SIZE, STEPS, seed)
+        for n in range(STEPS):
             rate, decay = recipe.learning_rate(TRAINING, n), recipe.average_decay(TRAINING, n)
             step.run(batcher(*schedule[n]), np.float32(rate), np.float32(decay))
         yield step.average.get_weights()

@@ -20,6 +20,7 @@ _ROUNDS, _STEPS_PER_ROUND = 7, 40
 
 def step_rates(train: Part, dress: Dress, training: Training) -> tuple[float, float]:
     """Median steps per second: compiled, then not. Both get the padding of the real run."""
+    assert training.batch_size and training.steps
     schedule = Shuffled(train, training.batch_size, training.steps, seed=0)
     batches = list(islice(Feed(schedule, dress).batches(), _STEPS_PER_ROUND))
     loss = Loss.of(train, training)

@@ -96,8 +96,8 @@ SECTIONS: dict[type[BaseModel], tuple[str, str]] = {
     Run: ("## A run", ""),
     Model: (
         "### `model`",
-        "A network takes only the keys that it has a default for. [networks.md](networks.md) has the\n"
-        "equations.",
+        "A network takes only the keys that it has a default for.\n"
+        "[networks.md](networks.md) has the equations.",
     ),
     Training: (
         "### `training`",

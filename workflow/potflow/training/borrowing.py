@@ -12,7 +12,7 @@ def with_local_variables(program: Any, device: str) -> Callable[..., tf.Tensor]:
         concrete, here = program.get_concrete_function(), tf.constant(0.0).device
         foreign = [variable for variable in concrete.variables if variable.device != here]
         if not foreign:
-            return program  # type: ignore[no-any-return]
+            return program
         copies = [tf.Variable(variable.read_value(), trainable=False) for variable in foreign]
     handles = {id(own.handle): copy.handle for own, copy in zip(foreign, copies, strict=True)}
     concrete.set_external_captures([handles.get(id(own), own) for own in concrete.captured_inputs])
