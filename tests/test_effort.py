@@ -43,6 +43,11 @@ def test_what_is_stated_stays_and_settling_again_changes_nothing():
     assert doubled.steps == pytest.approx(once.steps / 2, abs=100)
 
 
+def test_warm_up_that_takes_all_the_steps_is_refused():
+    with pytest.raises(PotflowError, match="takes all of the run's 37500 steps"):
+        settled(Training(warmup_steps=40_000), MOLECULES)
+
+
 def test_steps_beside_minutes_are_refused():
     with pytest.raises(PotflowError, match="`steps` or `minutes`, not both"):
         trainer(steps=10, minutes=1)
@@ -80,6 +85,9 @@ def test_budget_becomes_steps_once_and_trains_as_those_steps_do(tmp_path, clock)
 
     clock.step = 0.1
     assert trainer(tmp_path, minutes=1, seed=1, **settings)._driver.planned_steps() == 40
+    elsewhere = trainer(minutes=1, **settings)
+    elsewhere.restore(tmp_path / "checkpoints")
+    assert elsewhere._driver.planned_steps() == 40
     (path,) = tmp_path.glob("*budget*")
     path.write_text("{")
     with pytest.raises(PotflowError, match=f"{path.name}: damaged. Delete it"):

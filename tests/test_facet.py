@@ -20,6 +20,7 @@ from potflow.data.schedules import Packed, Shuffled
 from potflow.data.shapes import Ladder
 from potflow.models.adapting import _with_dress
 from potflow.models.potential import Potential
+from potflow.models.repulsion import REACH
 from potflow.training.losses import Loss
 from potflow.training.step import Step
 from samples import cache_of, crystals
@@ -115,25 +116,30 @@ def label():
 
 def test_core_is_that_of_zbl_up_close_and_gone_at_any_bond(label):
     bare = labeller(random_potential(small("facet1", repulsion=False)))
-    reach = 0.75 * covalent_radii[[6, 8]].sum()
-    frames = [Atoms("CO", [(0, 0, 0), (r, 0, 0)]) for r in (0.1, 0.4, 0.9, reach - 1e-3)]
+    reach = 0.55 * covalent_radii[[6, 8]].sum()
+    frames = [Atoms("CO", [(0, 0, 0), (r, 0, 0)]) for r in (0.1, 0.2, 0.6, reach - 1e-3)]
     frames += map(molecule, ["CO", "N2", "C2H2", "H2O"])
     core = [a.energy - b.energy for a, b in zip(label(*frames), bare(*frames), strict=True)]
-    x = np.array([0.1, 0.4]) * (6**0.23 + 8**0.23) / 0.46850
+    x = np.array([0.1, 0.2]) * (6**0.23 + 8**0.23) / 0.46850
     screening = np.exp(-np.outer(x, [3.2, 0.9423, 0.4029, 0.2016])) @ [
         0.1818,
         0.5099,
         0.2802,
         0.02817,
     ]
-    assert core[:2] == pytest.approx(14.3996 * 48 * screening / [0.1, 0.4], rel=2e-3)
+    assert core[:2] == pytest.approx(14.3996 * 48 * screening / [0.1, 0.2], rel=2e-3)
     assert core[2] > 1
     assert core[3:] == pytest.approx(np.zeros(5), abs=1e-4)
 
 
+def test_core_spares_the_short_bonds_of_metals():
+    for pair, length in {"UO": 1.76, "VO": 1.58, "Mo2": 2.09, "Cr2": 1.68}.items():
+        assert length > REACH * covalent_radii[Atoms(pair).numbers].sum()
+
+
 def test_no_random_network_lets_two_atoms_fall_together(label):
     host = molecule("CH3OH")
-    frames = [host + Atoms("H", [host.positions[-1] + (0, 0, r)]) for r in (0.05, 0.1, 0.2, 0.3)]
+    frames = [host + Atoms("H", [host.positions[-1] + (0, 0, r)]) for r in (0.05, 0.1, 0.2, 0.25)]
     assert all(found.forces[-1, 2] > 10 for found in label(*frames))
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from potflow.config.runs import DEFAULT_WARMUP_SHARE, Training
+from potflow.errors import PotflowError
 
 # The rules are stated for a training part of this many atoms, or 1,000 small molecules.
 USUAL_ATOMS = 20_000
@@ -48,4 +49,15 @@ def with_steps(training: Training, steps: int) -> Training:
 def settled(training: Training, amount: Amount) -> Training:
     """With a batch size, and with steps unless a time budget is to give them."""
     training = training.model_copy(update={"batch_size": batch_size_for(training, amount)})
-    return training if training.minutes else with_steps(training, steps_for(training, amount))
+    if training.minutes:
+        return training
+    check_warmup(training, steps := steps_for(training, amount))
+    return with_steps(training, steps)
+
+
+def check_warmup(training: Training, steps: int) -> None:
+    if (training.warmup_steps or 0) >= steps:
+        raise PotflowError(
+            f"`warmup_steps: {training.warmup_steps}` takes all of the run's {steps} steps. "
+            "Lower it, or leave it out."
+        )

@@ -17,8 +17,8 @@ _COULOMB = units.Hartree * units.Bohr  # in eV Å
 _SCREENING_LENGTH = 0.8854 * units.Bohr
 # The weight and the decay of each exponential.
 _SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))
-# Of the sum of two covalent radii. A triple bond has 0.77.
-REACH = 0.75
+# Of the sum of two covalent radii. The very short bond of Cr₂ has 0.60.
+REACH = 0.55
 
 
 def repulsion(graph: Graph, elements: Sequence[int], cutoff: float) -> tf.Tensor:

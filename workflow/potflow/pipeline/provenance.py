@@ -51,7 +51,7 @@ def provenance_of(plan: Plan, job: Job, hardware: Mapping[str, Any]) -> dict[str
         "seed": int(seed),
         "config": {
             "datasets": {own: resolved_dataset(plan, own) for own in datasets},
-            "runs": {own: settings.model_dump() for own, settings in earlier.items()} | {name: run},
+            "runs": {name: run} | _starts_of(plan, job),
         },
         "data": {c: outcome_of(Job("decode", (dataset, c))) for c in plan.collections[dataset]},
         "split": outcome_of(split),
@@ -64,6 +64,15 @@ def provenance_of(plan: Plan, job: Job, hardware: Mapping[str, Any]) -> dict[str
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
         },
     }
+
+
+def _starts_of(plan: Plan, job: Job) -> dict[str, Any]:
+    """The settings of each run that this one descends from, with the steps that it took."""
+    if not (earlier := plan.earlier_training(job)):
+        return {}
+    run = plan.config.runs[earlier.values[0]].model_dump()
+    run["training"] |= outcome_of(earlier).get("settled", {})
+    return {earlier.values[0]: run} | _starts_of(plan, earlier)
 
 
 def resolved_dataset(plan: Plan, name: str) -> dict[str, Any]:

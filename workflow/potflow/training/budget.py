@@ -33,11 +33,10 @@ def stored_steps(path: Path | None, team: Team, measure: Callable[[], int]) -> i
         if keeps:
             own = keeps.with_name(f".{keeps.name}.{os.uname().nodename}.{os.getpid()}")
             write_json(own, {"steps": steps})
-            with suppress(FileExistsError):
-                try:
-                    keeps.hardlink_to(own)
-                except PermissionError:  # a file system without links
-                    own.replace(keeps)
+            with suppress(OSError):
+                keeps.hardlink_to(own)
+            if not keeps.exists():  # a file system without links
+                own.replace(keeps)
             own.unlink(missing_ok=True)
             steps = _read(keeps)
     return int(team.from_chief(str(steps).encode()))
@@ -57,12 +56,14 @@ def measured_steps(
     start, replicas = time.perf_counter(), learner.replicas
     before, wanted = replicas.arrays(), min(_SHARE_MEASURED * 60 * minutes, _MOST_SECONDS_MEASURED)
     seconds = steps = 0.0
-    with closing(made_ahead(supply, range(1 << 40), replicas.spec)) as feed:
-        while seconds < wanted:
-            # The mean over the processes, so that all end after the same round.
-            own = team.sum(_round(replicas, feed)) / team.cluster.size
-            seconds, steps = seconds + own[0], steps + own[1]
-    replicas.assign(before)
+    try:
+        with closing(made_ahead(supply, range(1 << 40), replicas.spec)) as feed:
+            while seconds < wanted:
+                # Over all processes, as each waits while any compiles, and all must end together.
+                times, compiled = team.sum(_round(replicas, feed)).T / team.cluster.size
+                seconds, steps = seconds + times[compiled == 0].sum(), steps + sum(compiled == 0)
+    finally:
+        replicas.assign(before)
     validating = 0.0
     for part in [validation, validation] if validation else ():  # the first time, it compiles
         began = time.perf_counter()
@@ -79,12 +80,12 @@ def measured_steps(
 
 
 def _round(replicas: Replicas, feed: Iterator[Shares]) -> np.ndarray:
-    """The seconds and the number of its steps that compiled nothing."""
-    total, last = np.zeros(2), time.perf_counter()
+    """(steps, 2): the seconds of each, and whether it compiled."""
+    rows, last = [], time.perf_counter()
     for shares in islice(feed, _STEPS_IN_A_ROUND):
         compiling = replicas.must_compile([shares])
         replicas.run([shares], [0.0], [0.0])
         now = time.perf_counter()
-        total += (0, 0) if compiling else (now - last, 1)
+        rows.append((now - last, compiling))
         last = now
-    return total
+    return np.array(rows, np.float64)

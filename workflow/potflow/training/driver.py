@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from potflow.config.effort import steps_for
+from potflow.config.effort import check_warmup, steps_for
 from potflow.errors import PotflowError, note
 from potflow.files import digest
 from potflow.training.agreement import agree, terms_of
@@ -34,6 +34,8 @@ from potflow.training.supply import Supply
 from potflow.training.tasks import Tasks, Update
 from potflow.training.team import Team
 
+_USUAL_STEPS_IN_A_MINUTE = 3000
+
 
 class Driver:
     """Makes a trainer's parts, and sets them going."""
@@ -47,7 +49,6 @@ class Driver:
         self.keeper = Keeper(setup, self.data, self.learner, team, folder)
         self.replay = Replay()
         self.is_training = self._restored = False
-        self._budgets: dict[str, int] = {}
         self._supply: tuple[tuple[int, ...], Supply] | None = None
 
     def restore(self, path: Path | None) -> bool:
@@ -60,19 +61,27 @@ class Driver:
     def planned_steps(self) -> int:
         """Those of the settings: as stated, as a time budget allows, or as the data suggests."""
         training = self.setup.training
-        if not training.minutes:
-            return training.steps or steps_for(training, self.data.amount)
+        steps = (
+            self._budgeted_steps() if training.minutes else steps_for(training, self.data.amount)
+        )
+        check_warmup(training, steps)
+        return steps
+
+    def _budgeted_steps(self) -> int:
+        budgets = self.keeper.state.budgets
         # Without the seed, so that the seeds of a run train equally long.
         key = digest(self.keeper.identity() | {"seed": None}, self.setup.model.identity())
-        if key not in self._budgets:
+        if key not in budgets:
             path = self._folder.budgets / f"budget-{key}.json" if self._folder else None
-            self._budgets[key] = stored_steps(path, self.team, self._measured_steps)
-        return self._budgets[key]
+            budgets[key] = stored_steps(path, self.team, self._measured_steps)
+        return budgets[key]
 
     def _measured_steps(self) -> int:
         setup, data, learner, team = self.setup, self.data, self.learner, self.team
         assert setup.training.minutes
-        guess = steps_for(setup.training, data.amount)
+        # It only decides how many shapes are worth compiling.
+        guess = max(1, round(setup.training.minutes * _USUAL_STEPS_IN_A_MINUTE))
+        self._agree(Goal(guess))
         with self.keeper.state.timing("compiling"):
             supply = Supply(data, setup, learner.description.dress, team, guess)
             validation = usable_validation(data, learner, self._title)

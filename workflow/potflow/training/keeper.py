@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from potflow.config import Model, Training
-from potflow.config.effort import SETTLED
 from potflow.data.dress import Dress
 from potflow.errors import PotflowError, warn
 from potflow.models.folder import Description
@@ -27,6 +26,8 @@ from potflow.training.state import RunState
 from potflow.training.team import Team
 
 _OF_THE_DEVICES = ("weights", "average", "optimizer", "scaling")
+# Some checkpoints hold these for a script that stated no length.
+_UNSTATED = (("steps", 10_000), ("warmup_steps", 200))
 
 
 class Keeper:
@@ -183,8 +184,7 @@ class Keeper:
         names = [
             n for n in ours | saved if n in Training.model_fields or (n in ours and n in saved)
         ]
-        # What is left to the data changes only with the data, which is compared too.
-        names = [n for n in names if n not in SETTLED - {"minutes"} or ours.get(n) is not None]
+        names = [n for n in names if ours.get(n) is not None or (n, saved.get(n)) not in _UNSTATED]
         changed = [name for name in names if ours.get(name) != saved.get(name)]
         if changed and self._writes:
             warn(

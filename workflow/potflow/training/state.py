@@ -13,6 +13,7 @@ class RunState:
     The learning rate rises after step `schedule_start`, and is 0 at `schedule_end`, which is None
     until a run's length is known. `watched_losses` are those that the stopping rules look at.
     `scored_by` names the loss that gave them. `calls` are those of `train`, up to the latest.
+    `budgets` has the steps that a time budget gave, by a hash of data and settings.
     """
 
     step: int = 0
@@ -34,6 +35,7 @@ class RunState:
     scored_by: str | None = None
     calls: list[str] = field(default_factory=list)
     post_training_due: bool = False
+    budgets: dict[str, int] = field(default_factory=dict)
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

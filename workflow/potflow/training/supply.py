@@ -10,7 +10,7 @@ from potflow.data.dress import Dress
 from potflow.data.layouts import layout_of
 from potflow.data.schedules import Shuffled
 from potflow.data.shares import room_for, shares_of
-from potflow.errors import PotflowError
+from potflow.errors import PotflowError, warn
 from potflow.models.precision import float_type
 from potflow.structure import Structure
 from potflow.training.arguments import Setup
@@ -35,6 +35,11 @@ class Supply:
             self._room = room_for(self._train, self._loader.first_pass, team.size, steps, layout)
         else:
             batch_size = data.batch_size
+            if batch_size < team.size and not setup.training.batch_size:
+                warn(
+                    f"the data suggests batches of {batch_size}, which leave some of the "
+                    f"{team.size} devices idle. State a `batch_size` of at least {team.size}."
+                )
             self._order = Shuffled(self._train, batch_size, steps, setup.seed, team.size, layout)
             self._room = self._order.room
 
