@@ -1,4 +1,4 @@
-"""Trains PiNet2 on aspirin, silicon and carbon, and runs MD with the aspirin model.
+"""Trains the recommended network on aspirin, silicon and carbon, and runs MD with aspirin.
 
     python benchmarks/potentials.py DATA EMPTY_WORK_FOLDER
 
@@ -29,8 +29,8 @@ CARBON = {
     "runs": {
         "carbon": {
             "dataset": "carbon",
-            "model": {"name": "pinet2", "cutoff": 3.7, "pi_nodes": [8]},
-            "training": {"steps": 1000, "batch_size": 4},
+            "model": {"cutoff": 3.7},
+            "training": {"steps": 1000},
         }
     },
 }
@@ -40,8 +40,9 @@ MD_STEPS, MD_STEP_FS = 20_000, 0.5
 def trained(name: str, config: Path, work: Path) -> tuple[dict[str, float], Row]:
     measure([*POTFLOW, "run", config], work)
     run = work / "results/runs" / name / "seed-0"
-    seconds = sum(read_json(run / "provenance.json")["seconds"].values())
-    time = Row(f"{name}, training time", f"{seconds:.0f} s", "at most 600", seconds <= 600)
+    record = read_json(run / "provenance.json")
+    text = f"{record['step']:,} steps in {sum(record['seconds'].values()):.0f} s"
+    time = Row(f"{name}, training", text, "none", True)
     return read_json(run / "metrics.json")["test"], time
 
 
@@ -52,13 +53,13 @@ def at_most(what: str, error: float, unit: str, target: float) -> Row:
 def accuracy(work: Path) -> Iterator[Row]:
     test, time = trained("aspirin", ROOT / "config/aspirin.yaml", work)
     yield time
-    yield at_most("aspirin, forces", test["forces_mae"], "meV/Å", 30)
+    yield at_most("aspirin, forces", test["forces_mae"], "meV/Å", 14)
     yield Row("aspirin, energy", f"{1000 * test['energy_mae']:.1f} meV", "none", True)
 
     test, time = trained("silicon", ROOT / "config/silicon.yaml", work)
     yield time
-    yield at_most("silicon, energy", test["energy_per_atom_mae"], "meV/atom", 6)
-    yield at_most("silicon, forces", test["forces_mae"], "meV/Å", 100)
+    yield at_most("silicon, energy", test["energy_per_atom_mae"], "meV/atom", 2.2)
+    yield at_most("silicon, forces", test["forces_mae"], "meV/Å", 60)
 
     (work / "carbon.yaml").write_text(yaml.safe_dump(CARBON))
     test, _ = trained("carbon", work / "carbon.yaml", work)

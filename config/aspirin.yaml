@@ -10,5 +10,4 @@ datasets:
 runs:
   aspirin:
     dataset: aspirin
-    model: {name: pinet2, rank: 5, pi_nodes: [8]}
-    training: {steps: 15000, batch_size: 4}
+    training: {minutes: 5}

@@ -4,9 +4,3 @@ datasets:
   silicon:
     source: data/silicon/train.xyz
     test_sets: {test: data/silicon/test.xyz}
-
-runs:
-  silicon:
-    dataset: silicon
-    model: {name: pinet2, rank: 5, depth: 2, pi_nodes: [8]}
-    training: {steps: 15000, batch_size: 1}
