@@ -51,11 +51,6 @@ def at_most(what: str, error: float, unit: str, target: float) -> Row:
 
 
 def accuracy(work: Path) -> Iterator[Row]:
-    test, time = trained("aspirin", ROOT / "config/aspirin.yaml", work)
-    yield time
-    yield at_most("aspirin, forces", test["forces_mae"], "meV/Å", 14)
-    yield Row("aspirin, energy", f"{1000 * test['energy_mae']:.1f} meV", "none", True)
-
     test, time = trained("silicon", ROOT / "config/silicon.yaml", work)
     yield time
     yield at_most("silicon, energy", test["energy_per_atom_mae"], "meV/atom", 2.2)
@@ -66,6 +61,11 @@ def accuracy(work: Path) -> Iterator[Row]:
     error, of_zero = test["stress_mae"], test["zero_stress_mae"]
     text = f"{1000 * error:.1f} meV/Å³; predicting zero gives {1000 * of_zero:.1f}"
     yield Row("carbon, stress", text, "under a third of that", error < of_zero / 3)
+
+    test, time = trained("aspirin", ROOT / "config/aspirin.yaml", work)
+    yield time
+    yield at_most("aspirin, forces", test["forces_mae"], "meV/Å", 14)
+    yield Row("aspirin, energy", f"{1000 * test['energy_mae']:.1f} meV", "none", True)
 
 
 def bonds(atoms: Atoms) -> np.ndarray:
