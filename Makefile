@@ -1,5 +1,6 @@
 PYTHON ?= python3
 CONFIG ?= config/demo.yaml
+SLOW ?= slow
 # `make install CUDA=1` adds NVIDIA's libraries. A .venv that has them gets them again when rebuilt.
 CUDA := $(if $(wildcard .venv/cuda-*),1,0)
 
@@ -20,7 +21,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadscope -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadscope -m "$(SLOW)"
 
 # As root on Debian: it installs SLURM, and starts and stops two nodes on loopback.
 test-slurm: $(INSTALLED)

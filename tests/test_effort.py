@@ -100,6 +100,7 @@ def test_budget_that_start_up_uses_up_warns(clock, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.beyond_ci
 def test_resolved_config_of_a_budget_names_the_network_and_steps_and_repeats_the_run(tmp_path):
     first = Project(tmp_path / "first")
     first.model = {"channels": 4, "depth": 1}

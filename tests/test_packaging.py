@@ -19,6 +19,7 @@ LAYERS = ["pipeline", "results", "training", "models", "data", "io"]
 
 
 @pytest.mark.slow
+@pytest.mark.beyond_ci
 def test_demo_from_the_wheel_alone_beats_the_dress_threefold(tmp_path):
     def call(*command, folder=tmp_path):
         environment = ENVIRONMENT | {"PYTHONPATH": str(tmp_path / "site")}

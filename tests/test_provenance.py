@@ -141,6 +141,7 @@ class TestAFinishedRun:
         (curves,) = (finished / RUN).glob("tensorboard/*/events.*")
         assert b"validation_loss" in curves.read_bytes()
 
+    @pytest.mark.beyond_ci
     def test_the_resolved_config_repeats_the_run_elsewhere_and_on_more_cores(
         self, finished, tmp_path
     ):

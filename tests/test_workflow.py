@@ -94,6 +94,7 @@ def test_plain_snakemake_sees_the_same_finished_workflow(project):
 
 
 @pytest.mark.slow
+@pytest.mark.beyond_ci
 def test_new_steps_retrain_without_touching_the_cache_and_the_old_run_stays(project):
     def weights():
         return {
