@@ -69,6 +69,10 @@ NETWORKS = {
 _GIVEN: dict[str, type] = {}
 
 
+def is_tabled(name: str) -> bool:
+    return name in NETWORKS and NETWORKS[name].tabled
+
+
 def name_of(kind: type) -> str:
     """The name under which `network_class` gives this class from now on."""
     name = f"{kind.__module__}:{kind.__name__}"

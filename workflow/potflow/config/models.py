@@ -22,7 +22,7 @@ from potflow.config.values import (
     to_lower,
     to_number,
 )
-from potflow.networks import NETWORKS, OWN_NETWORK, RECOMMENDED, code_digest
+from potflow.networks import NETWORKS, OWN_NETWORK, RECOMMENDED, code_digest, is_tabled
 
 # Those that PiNet, PiNet2 and a user's own network have, and that their files list.
 _OF_PINET = {
@@ -116,7 +116,7 @@ class Model(Section):
     @model_serializer(mode="wrap")
     def _own_keys(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
         # Checkpoints are found by a hash of this, so a key for a later network must not enter it.
-        listed = keys_of(self.name) | (set() if _is_tabled(self.name) else _OF_PINET)
+        listed = keys_of(self.name) | (set() if is_tabled(self.name) else _OF_PINET)
         return {key: value for key, value in handler(self).items() if key in listed}
 
     def identity(self) -> list[Any]:
@@ -130,7 +130,3 @@ def keys_of(name: str) -> set[str]:
         return {"name", *_OF_PINET}
     shared = set() if network.tabled else _OF_PINET - {"rank", "options"}
     return {"name", *shared, *network.defaults, *network.sizes.get("medium", ())}
-
-
-def _is_tabled(name: str) -> bool:
-    return name in NETWORKS and NETWORKS[name].tabled

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from potflow.networks import NETWORKS
+from potflow.networks import is_tabled
 from potflow.structure import Integers
 
 # Atoms with their one of padding; then the pairs of a list, or the width of a table.
@@ -95,7 +95,7 @@ TABLE: Layout = _Table()
 
 
 def layout_of(network: str) -> Layout:
-    return TABLE if network in NETWORKS and NETWORKS[network].tabled else LIST
+    return TABLE if is_tabled(network) else LIST
 
 
 def as_size(numbers: Integers) -> Size:

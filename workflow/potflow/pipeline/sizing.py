@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from potflow.config.effort import Amount, batch_size_for, steps_for
-from potflow.networks import NETWORKS
+from potflow.networks import is_tabled
 from potflow.pipeline.layout import Job
 from potflow.pipeline.plan import SOURCE, Plan
 from potflow.pipeline.receipts import is_current, outcome_of
@@ -113,10 +113,11 @@ def minutes(plan: Plan, job: Job, threads: int) -> int:
             seconds = size.source_bytes * _SECONDS_PER_SOURCE_BYTE / threads
         case "train":
             training = plan.config.runs[job.values[0]].training
-            step = _SECONDS_PER_STEP + _batch_work(plan, job, size) * _SECONDS_PER_PAIR
-            seconds = step * steps_for(training, _amount(plan, job, size))
             if training.minutes:
                 seconds = 60 * training.minutes * _SPARE
+            else:
+                step = _SECONDS_PER_STEP + _batch_work(plan, job, size) * _SECONDS_PER_PAIR
+                seconds = step * steps_for(training, _amount(plan, job, size))
         case "evaluate":
             seconds = size.pairs * _weight(plan, job) * _SECONDS_PER_PAIR
         case _:
@@ -134,7 +135,7 @@ def _batch_work(plan: Plan, job: Job, size: Size) -> float:
 def _weight(plan: Plan, job: Job) -> float:
     """What a pair costs, as a multiple of its cost in the default PiNet on energies alone."""
     model = plan.config.runs[job.values[0]].model
-    if NETWORKS.get(model.name, NETWORKS["pinet"]).tabled:
+    if is_tabled(model.name):
         width = 2 * model.channels / 16
     else:
         width = max(*model.pi_nodes, *model.ii_nodes) / 16 * (model.rank or 1)
